@@ -1,0 +1,176 @@
+package testenv
+
+import (
+	"bytes"
+	"context"
+	"net"
+	"net/netip"
+	"path/filepath"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+)
+
+// Proxy is a TCP proxy on 127.0.0.1 that plays a slow or a dead network.
+// Its methods are safe for concurrent use.
+type Proxy struct {
+	dsn        string
+	dial       func() (net.Conn, error)
+	ended      context.Context
+	goroutines sync.WaitGroup
+
+	delay      atomic.Int64 // a time.Duration
+	conns      atomic.Int64
+	roundTrips atomic.Int64
+
+	mu       sync.Mutex
+	restored chan struct{} // nil unless silent; closed by Restore
+	trap     *trap
+}
+
+// trap silences the proxy at a chosen client message.
+type trap struct {
+	matches func([]byte) bool
+	forward bool
+	sprung  chan struct{}
+}
+
+// StartProxy starts a proxy to dsn's server. When the test ends it closes
+// every connection, which frees any driver call that is stuck on one; a test
+// whose later-registered cleanups need the network must Restore it first.
+func StartProxy(tb testing.TB, dsn string) *Proxy {
+	tb.Helper()
+	target := parseDSN(tb, dsn)
+	port := strconv.Itoa(int(target.Port))
+	network, address := "tcp", net.JoinHostPort(target.Host, port)
+	if filepath.IsAbs(target.Host) {
+		network, address = "unix", filepath.Join(target.Host, ".s.PGSQL."+port)
+	}
+	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
+	must(tb, "start a proxy", err)
+
+	ended, end := context.WithCancel(context.Background())
+	p := &Proxy{
+		dsn:   redirect(dsn, int(netip.MustParseAddrPort(listener.Addr().String()).Port())),
+		dial:  func() (net.Conn, error) { return new(net.Dialer).DialContext(ended, network, address) },
+		ended: ended,
+	}
+	p.goroutines.Go(func() {
+		for {
+			client, err := listener.Accept()
+			if err != nil {
+				return
+			}
+			p.conns.Add(1)
+			p.goroutines.Go(func() { p.relay(client) })
+		}
+	})
+	tb.Cleanup(func() {
+		listener.Close()
+		end()
+		p.goroutines.Wait()
+	})
+	return p
+}
+
+// DSN returns the DSN given to [StartProxy], as seen through the proxy.
+func (p *Proxy) DSN() string { return p.dsn }
+
+// Silence stops all forwarding and closes nothing. Data and closes are held
+// back in both directions, and new connections are accepted but get no answer.
+func (p *Proxy) Silence() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.silence()
+}
+
+func (p *Proxy) silence() {
+	if p.restored == nil {
+		p.restored = make(chan struct{})
+	}
+}
+
+// Restore ends the silence and delivers what was held back, in order, as TCP
+// would. It also cancels a SilenceBefore or SilenceAfter that has not matched.
+func (p *Proxy) Restore() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.trap = nil
+	if p.restored != nil {
+		close(p.restored)
+		p.restored = nil
+	}
+}
+
+// SilenceBefore goes silent at the next client message that matches, so that
+// the server does not get it. The channel is closed when that happens.
+//
+// A message is what a client wrote in one go, up to 64 KiB. A prepared
+// statement's text is sent only once; its executions carry the arguments.
+// matches must not call the proxy.
+func (p *Proxy) SilenceBefore(matches func(message []byte) bool) <-chan struct{} {
+	return p.setTrap(matches, false)
+}
+
+// SilenceAfter is like [Proxy.SilenceBefore], but the server gets the message
+// and its answer is held back.
+func (p *Proxy) SilenceAfter(matches func(message []byte) bool) <-chan struct{} {
+	return p.setTrap(matches, true)
+}
+
+// Containing matches the messages that contain text.
+func Containing(text string) func(message []byte) bool {
+	return func(message []byte) bool { return bytes.Contains(message, []byte(text)) }
+}
+
+func (p *Proxy) setTrap(matches func([]byte) bool, forward bool) <-chan struct{} {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.trap = &trap{matches: matches, forward: forward, sprung: make(chan struct{})}
+	return p.trap.sprung
+}
+
+// SetDelay adds d to every round trip, half each way. Messages in flight
+// overlap, as on a real link.
+func (p *Proxy) SetDelay(d time.Duration) { p.delay.Store(int64(d)) }
+
+// Conns returns how many connections are open on the clients' side. One that
+// its client closes during a silence stops counting at once.
+func (p *Proxy) Conns() int { return int(p.conns.Load()) }
+
+// RoundTrips returns how many bursts clients have sent. A burst is all that
+// one connection sends before the server next answers it.
+func (p *Proxy) RoundTrips() int { return int(p.roundTrips.Load()) }
+
+// admit waits until the network would carry a packet, and reports false if the
+// test ended first. Only a client's message is passed, to be tried on the trap.
+func (p *Proxy) admit(clientMessage []byte) bool {
+	for {
+		restored := p.check(clientMessage)
+		if restored == nil {
+			return true
+		}
+		select {
+		case <-restored:
+		case <-p.ended.Done():
+			return false
+		}
+	}
+}
+
+// check returns nil if the packet may pass now, or else what to wait for.
+func (p *Proxy) check(clientMessage []byte) <-chan struct{} {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if t := p.trap; t != nil && p.restored == nil && clientMessage != nil && t.matches(clientMessage) {
+		p.trap = nil
+		p.silence()
+		close(t.sprung)
+		if t.forward {
+			return nil
+		}
+	}
+	return p.restored
+}
