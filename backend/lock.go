@@ -1,0 +1,53 @@
+package backend
+
+import (
+	"time"
+
+	"github.com/lockkit/lockkit/keys"
+)
+
+// Mode says whom a lock keeps out.
+type Mode uint8
+
+const (
+	// Exclusive keeps out every other owner.
+	Exclusive Mode = iota
+	// Shared keeps out Exclusive owners only.
+	Shared
+)
+
+// String returns "exclusive" or "shared".
+func (m Mode) String() string {
+	if m == Shared {
+		return "shared"
+	}
+	return "exclusive"
+}
+
+// Conflicts reports whether owners of one key in modes m and other exclude each other.
+func (m Mode) Conflicts(other Mode) bool { return m == Exclusive || other == Exclusive }
+
+// Lock is a key in a mode.
+type Lock struct {
+	Key  keys.Key
+	Mode Mode
+}
+
+// Entry is one session's hold on a key, or its place in that key's queue.
+type Entry struct {
+	Key keys.Key
+	// Name is the name that the key was derived from, where the caller knows
+	// it. The server does not, so a backend leaves it empty.
+	Name string
+	Mode Mode
+	// Granted is true for a holder and false for a waiter.
+	Granted bool
+	// PID is the server's process id for the session, or zero for a prepared
+	// transaction.
+	PID int
+	// Application is the session's application_name.
+	Application string
+	// WaitingSince is when a waiter joined the server's queue, by the server's
+	// clock. It is zero for a holder.
+	WaitingSince time.Time
+}
