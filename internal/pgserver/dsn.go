@@ -30,6 +30,8 @@ var (
 	quoter = strings.NewReplacer(`\`, `\\`, `'`, `\'`)
 	// An empty last value would swallow a pair that is appended to it.
 	emptyLastValue = regexp.MustCompile(`(^|\s)\w+\s*=\s*$`)
+	// Both drivers take "database" for "dbname", and lib/pq lets it win.
+	databaseAlias = regexp.MustCompile(`(^|\s)database\s*=`)
 )
 
 // WithParam returns dsn, a URL or key=value pairs, with one parameter replaced or added.
@@ -39,6 +41,9 @@ func WithParam(dsn, key, value string) string {
 		if emptyLastValue.MatchString(dsn) {
 			dsn += "''"
 		}
+		if key == "dbname" && databaseAlias.MatchString(dsn) {
+			dsn = WithParam(dsn, "database", value)
+		}
 		return dsn + " " + key + "='" + quoter.Replace(value) + "'" // the last of equal keys wins
 	}
 	query := u.Query()
@@ -46,6 +51,7 @@ func WithParam(dsn, key, value string) string {
 	// Drivers disagree on whether the query overrides the rest of a URL.
 	switch key {
 	case "dbname":
+		query.Del("database")
 		u.Path, u.RawPath = "/"+value, ""
 	case "user":
 		password, _ := u.User.Password()

@@ -1,0 +1,6 @@
+package pgtest
+
+// SetDefaultImage lets the fallback to Docker run without a pull.
+func SetDefaultImage(image string) { defaultImage = image }
+
+var SplitImage = splitImage
