@@ -1,0 +1,92 @@
+// Package memory is a lock server inside the process, for tests.
+//
+// It follows PostgreSQL's rules for queue order, deadlocks, leases, isolation,
+// savepoints and the size of the lock table. One [Backend] is one database:
+// several Lockers on it act as several processes. Transaction locks need a
+// transaction from [Backend.OpenDB].
+//
+// A test forces the unhappy paths with [Backend.Name], [Backend.FailNext] and
+// [Backend.AssertFree].
+//
+// The fake starts no goroutine and works inside [testing/synctest], where it
+// must be made and used within one bubble.
+package memory
+
+import (
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/lockkit/lockkit/backend"
+	"github.com/lockkit/lockkit/keys"
+)
+
+// PostgreSQL's default settings.
+const (
+	tableSize              = 6400 // max_locks_per_transaction × max_connections
+	defaultDeadlockTimeout = time.Second
+)
+
+// Backend is a fake database. It is safe for concurrent use.
+type Backend struct {
+	// mu guards these fields, and every session and transaction.
+	mu              sync.Mutex
+	table           table
+	sessions        map[int]*session // live ones, by pid
+	lastPID         int
+	deadlockTimeout time.Duration
+	callers         map[keys.Key]*callers
+	failures        []error
+}
+
+var _ backend.Backend = (*Backend)(nil)
+
+// New returns a database in which nothing is held.
+func New() *Backend { return newBackend(followRules) }
+
+// Always returns a stub that grants everything, even what is held, to any
+// transaction. It records no lock, so Held is false and Inspect is empty.
+func Always() *Backend { return newBackend(grantAll) }
+
+// Never returns a stub on which everything is busy, for any transaction.
+// A wait lasts until its deadline.
+func Never() *Backend { return newBackend(grantNone) }
+
+func newBackend(p policy) *Backend {
+	return &Backend{
+		table:           table{policy: p, locks: map[keys.Key]*lock{}},
+		sessions:        map[int]*session{},
+		deadlockTimeout: defaultDeadlockTimeout,
+		callers:         map[keys.Key]*callers{},
+	}
+}
+
+// Traits implements [backend.Backend].
+func (b *Backend) Traits() (backend.Traits, error) {
+	if b == nil || b.sessions == nil {
+		return backend.Traits{}, fmt.Errorf("%w: a memory.Backend must come from New, Always or Never", backend.ErrInvalid)
+	}
+	return backend.Traits{GrantsAll: b.table.policy == grantAll, OnWait: b.onWait}, nil
+}
+
+// SetDeadlockTimeout sets how long a wait lasts before it looks for a deadlock,
+// like deadlock_timeout. The default is one second. Call it before using the
+// Backend. It panics unless d is positive.
+func (b *Backend) SetDeadlockTimeout(d time.Duration) {
+	if d <= 0 {
+		panic(fmt.Sprintf("memory: SetDeadlockTimeout(%v): the timeout must be positive", d))
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.deadlockTimeout = d
+}
+
+// Terminate ends the session or transaction that Inspect lists as pid and frees
+// its locks, like pg_terminate_backend. It ignores a pid that is not in use.
+func (b *Backend) Terminate(pid int) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if s := b.sessions[pid]; s != nil {
+		b.endSession(s, errTerminated)
+	}
+}

@@ -1,0 +1,76 @@
+package memory
+
+import (
+	"context"
+	"time"
+
+	"github.com/lockkit/lockkit/backend"
+)
+
+// The application names that Inspect shows.
+const (
+	lockerApplication = "lockkit"
+	txApplication     = "memory.OpenDB"
+	holdApplication   = "memory.Hold"
+)
+
+// session is an owner of locks: a Conn, a transaction or a Hold.
+// Backend.mu guards it, and is held by the callers of this file's functions.
+type session struct {
+	pid         int
+	application string
+	locks       map[*lock]struct{} // those that it holds
+	waiting     *waiter
+	ended       error // why, or nil while it lives
+}
+
+func (b *Backend) newSession(application string) *session {
+	b.lastPID++
+	s := &session{pid: b.lastPID, application: application, locks: map[*lock]struct{}{}}
+	b.sessions[s.pid] = s
+	return s
+}
+
+func (b *Backend) endSession(s *session, why error) {
+	if s.ended == nil {
+		s.ended = why
+		delete(b.sessions, s.pid)
+		b.table.releaseAll(s)
+	}
+}
+
+// wait queues s for l after a refused try, and lets go of b.mu meanwhile. It
+// reports false when d passes, ctx ends or s is withdrawn from the queue.
+// The caller must then check that s has not ended, whatever the result.
+func (b *Backend) wait(ctx context.Context, s *session, l backend.Lock, d time.Duration) (bool, error) {
+	w, err := b.table.enqueue(s, l)
+	if err != nil {
+		return false, err
+	}
+	defer b.table.withdraw(s)
+	if patience := b.deadlockTimeout; patience < d {
+		if !b.outlasts(ctx, w, patience) {
+			return w.granted, nil
+		}
+		if b.table.deadlocked(w) {
+			return false, errDeadlock
+		}
+		d -= patience
+	}
+	b.outlasts(ctx, w, d)
+	return w.granted, nil
+}
+
+// outlasts sleeps without b.mu, and reports whether w is still waiting after d.
+func (b *Backend) outlasts(ctx context.Context, w *waiter, d time.Duration) bool {
+	timer := time.NewTimer(d)
+	defer timer.Stop()
+	b.mu.Unlock()
+	select {
+	case <-w.left:
+	case <-ctx.Done():
+	case <-timer.C:
+	}
+	b.mu.Lock()
+	return w.session.waiting == w && ctx.Err() == nil
+}
