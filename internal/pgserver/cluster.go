@@ -18,7 +18,12 @@ const dataDir = "data"
 
 // Settings are what every test server runs with: no durability against a
 // power cut, and room for benchmarks.
-var Settings = []string{"fsync=off", "full_page_writes=off", "max_connections=400"}
+var Settings = []string{
+	"fsync=off",
+	"full_page_writes=off",
+	"max_connections=400",
+	"max_wal_size=1GB", // the usual value, which Init's small WAL segments would lower
+}
 
 // Cluster is a data folder and, between Start and Stop, its server on 127.0.0.1.
 // Start, Stop and Remove must not be called concurrently.

@@ -52,7 +52,7 @@ func (w Workdir) StartDaemon(ready func(pid int) bool, program string, args ...s
 }
 
 func (w Workdir) spawn(program string, args []string) (*Daemon, error) {
-	cmd, err := w.command(program, args...)
+	cmd, err := w.command(folders.Adopt, program, args)
 	if err != nil {
 		return nil, err
 	}

@@ -59,20 +59,21 @@ func (w Workdir) read(name string) string {
 	return string(content)
 }
 
-func (w Workdir) command(program string, args ...string) (*exec.Cmd, error) {
+func (w Workdir) command(entrust func(*exec.Cmd) error, program string, args []string) (*exec.Cmd, error) {
 	cmd := exec.Command(program, args...)
 	cmd.Dir = w.path
 	// The developer's PG* variables are meant for some other server.
 	cmd.Env = slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "PG") })
 	cmd.Env = append(cmd.Env, "LC_ALL=C", "HOME="+w.path)
-	if err := Adopt(cmd); err != nil {
+	if err := entrust(cmd); err != nil {
 		return nil, err
 	}
 	return cmd, runAsOwner(cmd, w.path)
 }
 
+// run is never interrupted, since a signalled initdb leaves shared memory behind.
 func (w Workdir) run(program string, args ...string) error {
-	cmd, err := w.command(program, args...)
+	cmd, err := w.command(folders.Await, program, args)
 	if err != nil {
 		return err
 	}

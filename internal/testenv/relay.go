@@ -59,7 +59,7 @@ func (p *Proxy) closeAtEnd(conn net.Conn) (cancel func() bool) {
 // drain closes conn and discards the remaining packets, so that their reader can end.
 func drain(packets <-chan packet, conn net.Conn) {
 	conn.Close()
-	for range packets { //nolint:revive // discarding is the point
+	for range packets {
 	}
 }
 

@@ -28,8 +28,8 @@ type Janitor[T comparable] struct {
 type process struct {
 	pid    int
 	orders *os.File
-	// Adopted programs inherit presence, so the janitor reads end-of-file
-	// from its other end once the last of them and their children is gone.
+	// Adopted and awaited programs inherit presence, so the janitor reads
+	// end-of-file from its other end once they and their children are gone.
 	presence *os.File
 }
 
@@ -75,6 +75,17 @@ func (j *Janitor[T]) Adopt(cmd *exec.Cmd) error {
 		return err
 	}
 	joinGroup(cmd, p.pid, p.presence)
+	return nil
+}
+
+// Await prepares cmd, which must soon end by itself, so that the janitor lets
+// it finish before removing anything. It sets cmd.SysProcAttr.
+func (j *Janitor[T]) Await(cmd *exec.Cmd) error {
+	p, err := j.start()
+	if err != nil {
+		return err
+	}
+	joinGroup(cmd, 0, p.presence)
 	return nil
 }
 
