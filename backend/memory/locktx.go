@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/lockkit/lockkit/backend"
@@ -13,7 +14,10 @@ import (
 // identifyQuery asks a connection from OpenDB for its transaction, which it
 // stores in the **transaction that the context has under identifyKey. On any
 // other database the query is harmless.
-const identifyQuery = "SELECT 1 /* lockkit: memory.Backend looks for a transaction from its OpenDB */"
+const identifyQuery = "SELECT 1 AS lockkit_memory_transaction"
+
+// identifies allows for wrappers that add comments to a query.
+func identifies(query string) bool { return strings.Contains(query, identifyQuery) }
 
 type identifyKey struct{}
 

@@ -53,7 +53,7 @@ func (c *sqlConn) identify(ctx context.Context) (driver.Result, error) {
 }
 
 func (c *sqlConn) ExecContext(ctx context.Context, query string, args []driver.NamedValue) (driver.Result, error) {
-	if query == identifyQuery {
+	if identifies(query) {
 		return c.identify(ctx)
 	}
 	inner, ok := c.Conn.(driver.ExecerContext)
@@ -72,7 +72,7 @@ func (c *sqlConn) QueryContext(ctx context.Context, query string, args []driver.
 }
 
 func (c *sqlConn) PrepareContext(ctx context.Context, query string) (driver.Stmt, error) {
-	if query == identifyQuery {
+	if identifies(query) {
 		return newStmt(c, nullDriver{}, query), nil
 	}
 	var stmt driver.Stmt

@@ -31,24 +31,20 @@ func newStmt(c *sqlConn, inner driver.Stmt, query string) driver.Stmt {
 }
 
 func (s *sqlStmt) ExecContext(ctx context.Context, args []driver.NamedValue) (driver.Result, error) {
-	if s.query == identifyQuery {
+	if identifies(s.query) {
 		return s.conn.identify(ctx)
 	}
-	return observe(s.conn, s.query, func() (driver.Result, error) {
-		if inner, ok := s.Stmt.(driver.StmtExecContext); ok {
-			return inner.ExecContext(ctx, args)
-		}
-		return positional(s.Exec, args) //nolint:staticcheck // The driver has nothing newer.
-	})
+	if inner, ok := s.Stmt.(driver.StmtExecContext); ok {
+		return observe(s.conn, s.query, func() (driver.Result, error) { return inner.ExecContext(ctx, args) })
+	}
+	return observePositional(s, s.Exec, args) //nolint:staticcheck // The driver has nothing newer.
 }
 
 func (s *sqlStmt) QueryContext(ctx context.Context, args []driver.NamedValue) (driver.Rows, error) {
-	return observe(s.conn, s.query, func() (driver.Rows, error) {
-		if inner, ok := s.Stmt.(driver.StmtQueryContext); ok {
-			return inner.QueryContext(ctx, args)
-		}
-		return positional(s.Query, args) //nolint:staticcheck // The driver has nothing newer.
-	})
+	if inner, ok := s.Stmt.(driver.StmtQueryContext); ok {
+		return observe(s.conn, s.query, func() (driver.Rows, error) { return inner.QueryContext(ctx, args) })
+	}
+	return observePositional(s, s.Query, args) //nolint:staticcheck // The driver has nothing newer.
 }
 
 func (s *sqlStmt) CheckNamedValue(v *driver.NamedValue) error {
@@ -58,8 +54,8 @@ func (s *sqlStmt) CheckNamedValue(v *driver.NamedValue) error {
 	return s.conn.CheckNamedValue(v)
 }
 
-// positional calls a method that predates named arguments.
-func positional[R any](call func([]driver.Value) (R, error), args []driver.NamedValue) (none R, err error) {
+// observePositional calls a method that predates named arguments.
+func observePositional[R any](s *sqlStmt, call func([]driver.Value) (R, error), args []driver.NamedValue) (none R, err error) {
 	values := make([]driver.Value, len(args))
 	for i, arg := range args {
 		if arg.Name != "" {
@@ -67,5 +63,5 @@ func positional[R any](call func([]driver.Value) (R, error), args []driver.Named
 		}
 		values[i] = arg.Value
 	}
-	return call(values)
+	return observe(s.conn, s.query, func() (R, error) { return call(values) })
 }
