@@ -119,6 +119,11 @@ type Traits struct {
 	// for a session-level lock. Most such callers queue inside their process,
 	// where a fake could not otherwise count them.
 	OnWait func(k keys.Key, delta int)
+
+	// OnAcquire, if set, is asked once at the start of every call that takes
+	// locks, in either scope. An error fails that call and no other, which a
+	// fake could not arrange from inside a batch.
+	OnAcquire func(locks []Lock) error
 }
 
 // Limits holds the server settings that callers must work within.

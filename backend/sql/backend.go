@@ -1,0 +1,43 @@
+// Package sqlbackend keeps locks on PostgreSQL 14 or later, through any
+// database/sql driver. Pass the result of [New] to advisory.New.
+//
+// A session is a pooled connection that is pinned inside a transaction. A
+// pooler cannot move an open transaction to another client, and the server
+// ends one that stays silent for idle_in_transaction_session_timeout, which is
+// the lease. Each heartbeat commits and chains, so no transaction grows old;
+// the locks are session-level and outlive the commits.
+//
+// Only two forms of statement work on every driver and pooler, so only these
+// are used: an Exec without arguments, whose row count carries the answer, and
+// a statement that is prepared and closed inside one transaction.
+package sqlbackend
+
+import (
+	"database/sql"
+	"fmt"
+	"sync/atomic"
+
+	"github.com/lockkit/lockkit/backend"
+)
+
+// Backend is a [backend.Backend] on a *sql.DB.
+type Backend struct {
+	db *sql.DB
+	// limits is what the last session saw. A pin that finds it unchanged saves
+	// the round trips of reading it.
+	limits atomic.Pointer[backend.Limits]
+}
+
+var _ backend.Backend = (*Backend)(nil)
+
+// New returns a backend that borrows connections from db. It does no I/O and
+// never closes db.
+func New(db *sql.DB) *Backend { return &Backend{db: db} }
+
+// Traits implements [backend.Backend].
+func (b *Backend) Traits() (backend.Traits, error) {
+	if b == nil || b.db == nil {
+		return backend.Traits{}, fmt.Errorf("%w: the database (*sql.DB) is nil", backend.ErrInvalid)
+	}
+	return backend.Traits{PoolSize: b.db.Stats().MaxOpenConnections}, nil
+}

@@ -1,0 +1,72 @@
+package sqlbackend
+
+import (
+	"strconv"
+	"time"
+
+	"github.com/lockkit/lockkit/backend"
+	"github.com/lockkit/lockkit/keys"
+)
+
+// An opcode picks one of the server's advisory functions. It fits one decimal digit.
+type opcode uint8
+
+const (
+	opRelease opcode = 1 << iota
+	opShared
+	opPair
+
+	opTry   opcode = 0
+	opcodes        = 8
+)
+
+// encode returns the opcode that does action to l, and l's key as 64 bits.
+func encode(l backend.Lock, action opcode) (opcode, int64) {
+	if l.Mode == backend.Shared {
+		action |= opShared
+	}
+	if class, id, ok := l.Key.Pair(); ok {
+		return action | opPair, int64(class)<<32 | int64(uint32(id))
+	}
+	bits, _ := l.Key.Int64()
+	return action, bits
+}
+
+func decodeKey(bits int64, pair bool) keys.Key {
+	if pair {
+		return keys.Pair(int32(bits>>32), int32(bits))
+	}
+	return keys.Int64(bits)
+}
+
+// opList builds two parallel PostgreSQL arrays in text form: opcodes and keys.
+type opList struct{ ops, keys []byte }
+
+func (o *opList) reset() { o.ops, o.keys = o.ops[:0], o.keys[:0] }
+
+func (o *opList) add(action opcode, locks ...backend.Lock) *opList {
+	for _, l := range locks {
+		if len(o.ops) > 0 {
+			o.ops, o.keys = append(o.ops, ','), append(o.keys, ',')
+		}
+		op, bits := encode(l, action)
+		o.ops = append(o.ops, '0'+byte(op))
+		o.keys = strconv.AppendInt(o.keys, bits, 10)
+	}
+	return o
+}
+
+func keyList(ks ...keys.Key) *opList {
+	var o opList
+	for _, k := range ks {
+		o.add(opTry, backend.Lock{Key: k})
+	}
+	return &o
+}
+
+func (o *opList) arrays() (ops, keys string) {
+	return "{" + string(o.ops) + "}", "{" + string(o.keys) + "}"
+}
+
+// millis rounds d up, since the server reads a timeout of zero as no timeout.
+func millis(d time.Duration) int64 { return max(1, int64((d-1)/time.Millisecond)+1) }

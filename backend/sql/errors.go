@@ -1,0 +1,108 @@
+package sqlbackend
+
+import (
+	"context"
+	"database/sql"
+	"database/sql/driver"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"strings"
+
+	"github.com/lockkit/lockkit/backend"
+)
+
+var (
+	errReplica = fmt.Errorf("%w: the server is a read replica (a hot standby, in recovery), "+
+		"whose locks exclude nobody on the primary: connect to the primary", backend.ErrUnsupported)
+	errStatementMode = fmt.Errorf("%w: the connection is closed whenever a transaction begins, "+
+		"as by a pooler in statement mode: use session or transaction pooling", backend.ErrUnsupported)
+	errNotPostgres = fmt.Errorf("%w: it does not answer as PostgreSQL 14 or later does", backend.ErrUnsupported)
+)
+
+// The SQLSTATEs that change what happens next.
+const (
+	stateDeadlock           = "40P01"
+	stateOutOfMemory        = "53200"
+	stateLockTimeout        = "55P03"
+	stateCanceled           = "57014"
+	stateDuplicateStatement = "42P05"
+	stateProtocolViolation  = "08P01"
+	stateSyntax             = "42601"
+	stateUndefinedFunction  = "42883"
+	stateUndefinedObject    = "42704"
+	stateUndefinedColumn    = "42703"
+	stateUnknownDatabase    = "3D000"
+	stateUnknownRole        = "28000"
+	stateBadPassword        = "28P01"
+)
+
+// sqlState returns the code of an error that the server sent, or "".
+func sqlState(err error) string {
+	var standard interface{ SQLState() string }
+	if errors.As(err, &standard) {
+		return standard.SQLState()
+	}
+	var bun interface{ Field(byte) string }
+	if errors.As(err, &bun) {
+		return bun.Field('C')
+	}
+	return ""
+}
+
+// explain adds the library's own error to that of a failed statement.
+func explain(err error) error {
+	switch sqlState(err) {
+	case stateDeadlock:
+		return fmt.Errorf("%w: %w", backend.ErrDeadlock, err)
+	case stateOutOfMemory:
+		return fmt.Errorf("%w: the server's lock table is full: %w", backend.ErrLimit, err)
+	case stateProtocolViolation:
+		if strings.Contains(err.Error(), "statement pooling") {
+			return fmt.Errorf("%w: %w", errStatementMode, err)
+		}
+	case stateSyntax, stateUndefinedFunction, stateUndefinedObject, stateUndefinedColumn:
+		return fmt.Errorf("%w: %w", errNotPostgres, err)
+	case "":
+		if !interrupted(err) {
+			return fmt.Errorf("%w (is the database PostgreSQL?)", err)
+		}
+	}
+	return err
+}
+
+// explainConnect marks the refusals of a login that no retry cures.
+func explainConnect(err error) error {
+	switch sqlState(err) {
+	case stateUnknownDatabase, stateUnknownRole, stateBadPassword:
+		return fmt.Errorf("%w: %w", backend.ErrUnsupported, err)
+	}
+	return fmt.Errorf("connecting to the database: %w", err)
+}
+
+// interrupted reports whether a statement failed for want of a live connection,
+// context or transaction, and so says nothing about the kind of database.
+func interrupted(err error) bool {
+	for _, cause := range []error{
+		driver.ErrBadConn, sql.ErrConnDone, sql.ErrTxDone, io.EOF, io.ErrUnexpectedEOF,
+		context.Canceled, context.DeadlineExceeded,
+	} {
+		if errors.Is(err, cause) {
+			return true
+		}
+	}
+	var network net.Error
+	return errors.As(err, &network)
+}
+
+// retryable reports whether the same statement may well succeed at once: it
+// was cancelled, or its name was taken on a pooler's server connection.
+func retryable(err error) bool {
+	state := sqlState(err)
+	return state == stateCanceled || state == stateDuplicateStatement
+}
+
+func sessionLost(err error) error {
+	return fmt.Errorf("%w: the database session ended: %w", backend.ErrLost, err)
+}
