@@ -1,0 +1,78 @@
+package advisory
+
+import (
+	"fmt"
+	"reflect"
+	"strings"
+
+	"github.com/hashicorp/go-multierror"
+
+	"github.com/lockkit/lockkit/backend"
+	"github.com/lockkit/lockkit/internal/mux"
+)
+
+// Error is the type of the library's errors, on every driver and backend. It
+// names the operation and the lock. [errors.Is] matches its cause, which is
+// one of the errors below or the context's, and [errors.As] reaches the
+// driver's error. A callback's own error is never wrapped in it.
+type Error = backend.Error
+
+var (
+	// ErrBusy means that another owner has the lock, or is ahead in its queue.
+	ErrBusy = backend.ErrBusy
+	// ErrLost means that the lock may have passed to another owner.
+	ErrLost = backend.ErrLost
+	// ErrDeadlock means that the wait could never end.
+	ErrDeadlock = backend.ErrDeadlock
+	// ErrNotHeld means that a [Session] was asked to release what it does not hold.
+	ErrNotHeld = backend.ErrNotHeld
+	// ErrIsolation means that the transaction would read stale rows. See [WithAnyIsolation].
+	ErrIsolation = backend.ErrIsolation
+	// ErrLimit means that the locks would crowd the server's lock table. See [WithMaxLocks].
+	ErrLimit = backend.ErrLimit
+	// ErrClosed means that the [Locker] or [Session] was closed.
+	ErrClosed = backend.ErrClosed
+	// ErrInvalid means that an argument or an option is wrong.
+	ErrInvalid = backend.ErrInvalid
+	// ErrUnsupported means that locks cannot work as deployed: on a read
+	// replica, a pooler in statement mode, a pool of one connection, a refused
+	// login, or a database that is not PostgreSQL.
+	ErrUnsupported = backend.ErrUnsupported
+)
+
+var errLockerClosed = mux.ErrLockerClosed
+
+func invalid(format string, args ...any) error {
+	return fmt.Errorf("%w: %s", ErrInvalid, fmt.Sprintf(format, args...))
+}
+
+// isNil also sees a nil pointer inside an interface, whose methods would panic.
+func isNil(v any) bool {
+	r := reflect.ValueOf(v)
+	return v == nil || (r.Kind() == reflect.Pointer && r.IsNil())
+}
+
+// join returns a lone error as it is, and several as one that matches each.
+func join(errs ...error) error {
+	var all *multierror.Error
+	for _, err := range errs {
+		if err != nil {
+			if all == nil {
+				all = &multierror.Error{ErrorFormat: oneLine}
+			}
+			all.Errors = append(all.Errors, err) // Append would flatten a callback's own multierror
+		}
+	}
+	if all != nil && len(all.Errors) == 1 {
+		return all.Errors[0]
+	}
+	return all.ErrorOrNil()
+}
+
+func oneLine(errs []error) string {
+	texts := make([]string, len(errs))
+	for i, err := range errs {
+		texts[i] = err.Error()
+	}
+	return strings.Join(texts, "; ")
+}

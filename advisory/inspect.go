@@ -1,0 +1,159 @@
+package advisory
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/lockkit/lockkit/backend"
+	"github.com/lockkit/lockkit/keys"
+)
+
+// Entry is one server session's hold on a key, or its place in that key's queue.
+type Entry = backend.Entry
+
+const (
+	// maxInspections bounds the connections that inspections borrow at once.
+	maxInspections = 4
+	// maxStuckInspections bounds those left behind in a driver that ignores its context.
+	maxStuckInspections = 8
+	minInspectTimeout   = 5 * time.Second
+)
+
+var errNoAnswer = errors.New("the database is not answering, or every connection of the pool is in use")
+
+// Held reports whether anyone holds any of r's keys, in any mode. The answer
+// may be out of date by the time it arrives: to act on it, take the lock.
+func (l *Locker) Held(ctx context.Context, r Request) (bool, error) {
+	var p plan
+	if err := l.makePlan(&p, "Held", &r, withSlots|withMinimumHold); err != nil {
+		return false, err
+	}
+	ks := p.appendKeys(nil)
+	held, err := detached(ctx, l, func(ctx context.Context) (bool, error) { return l.backend.Held(ctx, ks) })
+	if err != nil {
+		return false, p.errorAt(0, err)
+	}
+	return held, nil
+}
+
+// Inspect lists who holds and who waits for the keys of rs, or for every key
+// in this database if there are none: by key, holders first, then waiters by age.
+// An entry has a name if rs give one, or this Locker is using the key by name.
+//
+// It is the server's view. The owners that share a Locker's connection are one
+// entry, and of those that queue inside a Locker at most the first is listed.
+func (l *Locker) Inspect(ctx context.Context, rs ...Request) ([]Entry, error) {
+	var ks []keys.Key
+	plans := make([]*plan, len(rs))
+	for i := range rs {
+		plans[i] = new(plan)
+		if err := l.makePlan(plans[i], "Inspect", &rs[i], withSlots|withMinimumHold); err != nil {
+			return nil, err
+		}
+		ks = plans[i].appendKeys(ks)
+	}
+	slices.SortFunc(ks, keys.Compare)
+	ks = slices.Compact(ks)
+	entries, err := detached(ctx, l, func(ctx context.Context) ([]Entry, error) { return l.backend.Inspect(ctx, ks) })
+	if err != nil {
+		return nil, &Error{Op: "Inspect", Err: err}
+	}
+	l.nameEntries(entries, plans)
+	slices.SortFunc(entries, func(a, b Entry) int {
+		return cmp.Or(keys.Compare(a.Key, b.Key), a.WaitingSince.Compare(b.WaitingSince),
+			cmp.Compare(a.PID, b.PID), cmp.Compare(a.Mode, b.Mode))
+	})
+	return entries, nil
+}
+
+func (p *plan) appendKeys(ks []keys.Key) []keys.Key {
+	for _, lock := range p.locks {
+		ks = append(ks, lock.Key)
+	}
+	return ks
+}
+
+func (l *Locker) nameEntries(entries []Entry, asked []*plan) {
+	names := make(map[keys.Key]string, len(entries))
+	for _, e := range entries {
+		names[e.Key] = ""
+	}
+	unnamed := len(names)
+	learn := func(p *plan) {
+		for i, lock := range p.locks {
+			if name, listed := names[lock.Key]; listed && name == "" && p.names[i] != "" {
+				names[lock.Key] = p.names[i]
+				unnamed--
+			}
+		}
+	}
+	for _, p := range asked {
+		learn(p)
+	}
+	if unnamed > 0 {
+		for _, owner := range l.mux.Owners() {
+			learn(&owner.(*lockOwner).plan)
+		}
+	}
+	for i := range entries {
+		entries[i].Name = names[entries[i].Key]
+	}
+}
+
+// detached runs ask on a goroutine that it can leave behind, because on a
+// silent network lib/pq does not return when its context ends.
+func detached[T bool | []Entry](ctx context.Context, l *Locker, ask func(context.Context) (T, error)) (T, error) {
+	var none T
+	if err := l.usable(ctx); err != nil {
+		return none, err
+	}
+	if stuck := l.stuckInspections.Load(); stuck >= maxStuckInspections {
+		return none, fmt.Errorf("the database is not answering: %d inspections are stuck on the network", stuck)
+	}
+	ctx, stop := l.untilClose(ctx)
+	defer stop()
+	timeout := time.NewTimer(max(l.config.Lease, minInspectTimeout))
+	defer timeout.Stop()
+
+	var (
+		answer   T
+		err      error
+		decided  atomic.Bool // by the first of the answer and the caller's leaving
+		answered chan struct{}
+		turn     = l.inspections
+	)
+	for {
+		select {
+		case turn <- struct{}{}:
+			turn, answered = nil, make(chan struct{})
+			go func() {
+				answer, err = ask(ctx)
+				if decided.Swap(true) {
+					l.stuckInspections.Add(-1)
+				}
+				close(answered)
+			}()
+			continue
+		case <-answered:
+			<-l.inspections
+			if err != nil {
+				return none, withCause(ctx, err)
+			}
+			return answer, nil
+		case <-ctx.Done():
+		case <-timeout.C:
+		}
+		if answered != nil {
+			<-l.inspections
+			if !decided.Swap(true) {
+				l.stuckInspections.Add(1)
+			}
+		}
+		return none, cmp.Or(endOf(ctx), errNoAnswer)
+	}
+}

@@ -1,0 +1,64 @@
+package advisory
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"time"
+)
+
+const (
+	minBackoff = 50 * time.Millisecond
+	maxBackoff = 2 * time.Second
+)
+
+// Lead runs fn whenever this caller holds r, as [Locker.Do] would. After a loss
+// or an outage it waits for fn to return, backs off and campaigns again; an
+// [Observer] sees each attempt.
+//
+// It ends with ctx.Err(), with the result of an fn that returned while still
+// leading, or with an error that no retry cures: a bad request, [ErrClosed],
+// [ErrDeadlock], or [ErrUnsupported] from a database that has never worked.
+func (l *Locker) Lead(ctx context.Context, r Request, fn func(context.Context) error) error {
+	const op = "Lead"
+	if fn == nil {
+		return &Error{Op: op, Err: errNilCallback}
+	}
+	for backoff := minBackoff; ; backoff = min(2*backoff, maxBackoff) {
+		began := time.Now()
+		k, err := l.lock(ctx, op, &r, true)
+		if err == nil {
+			result, lost := k.run(fn)
+			switch {
+			case ctx.Err() != nil && (result == nil || lost != nil):
+				return ctx.Err()
+			case l.open.Err() != nil:
+				return k.plan.errorAt(0, errLockerClosed)
+			case lost == nil:
+				return result
+			}
+		} else if ctx.Err() == nil && l.incurable(err, &r) {
+			return err
+		}
+		if time.Since(began) > maxBackoff {
+			backoff = minBackoff
+		}
+		select {
+		case <-time.After(backoff/2 + rand.N(backoff/2)):
+		case <-l.open.Done():
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+func (l *Locker) incurable(err error, r *Request) bool {
+	switch {
+	case errors.Is(err, ErrUnsupported):
+		// During a failover the address may briefly lead to a replica.
+		return !l.mux.HasConnected()
+	case errors.Is(err, ErrLimit):
+		return l.mux.Fits(r.size) != nil
+	}
+	return errors.Is(err, ErrInvalid) || errors.Is(err, ErrClosed) || errors.Is(err, ErrDeadlock)
+}

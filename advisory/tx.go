@@ -1,0 +1,119 @@
+package advisory
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/lockkit/lockkit/backend"
+)
+
+// Tx is a transaction that can hold locks, such as *sql.Tx or *sqlx.Tx.
+// *sql.DB and *sql.Conn do not compile here: their lock would end with its own
+// statement. See [NativeTx] for pgx.Tx.
+type Tx = backend.Tx
+
+// deadlineMargin is how much sooner than a context's deadline the server ends a wait.
+const deadlineMargin = 25 * time.Millisecond
+
+// LockTx waits for r's locks in tx. They last until tx ends, or is rolled back
+// to an earlier savepoint, and cannot be released sooner. A transaction also
+// ends when one of its statements fails, or the context given to BeginTx ends.
+//
+// After [ErrBusy], [ErrIsolation] or [ErrLimit], tx is as it was. After any
+// other error, roll it back.
+func (l *Locker) LockTx(ctx context.Context, tx Tx, r Request) error {
+	return l.lockInTx(ctx, "LockTx", tx, &r)
+}
+
+// TryLockTx is [Locker.LockTx] that returns [ErrBusy] instead of waiting.
+func (l *Locker) TryLockTx(ctx context.Context, tx Tx, r Request) error {
+	r = r.Within(0)
+	return l.lockInTx(ctx, "TryLockTx", tx, &r)
+}
+
+func (l *Locker) lockInTx(ctx context.Context, op string, tx Tx, r *Request) error {
+	p := new(plan)
+	if err := l.makePlan(p, op, r, 0); err != nil {
+		return err
+	}
+	if isNil(tx) {
+		return p.errorAt(0, invalid("the transaction is nil"))
+	}
+	w := l.watch(ctx, p)
+	if i, err := l.checkTx(ctx, p, func(h holder) bool { return mayBeSameTx(h, tx) }); err != nil {
+		return w.failed(p, i, err)
+	}
+	if err := l.lockTx(ctx, tx, p, w); err != nil {
+		return w.failed(p, 0, err)
+	}
+	w.granted(0, len(p.locks))
+	return nil
+}
+
+// checkTx finds what rules a transaction's request out before any I/O.
+func (l *Locker) checkTx(ctx context.Context, p *plan, isCaller func(holder) bool) (culprit int, err error) {
+	if err := l.usable(ctx); err != nil {
+		return 0, err
+	}
+	if _, culprit, err := l.vet(ctx, p, 1, isCaller); err != nil {
+		return culprit, err
+	}
+	if len(p.locks) > 1 {
+		return 0, l.mux.Fits(len(p.locks))
+	}
+	return 0, nil
+}
+
+// lockTx tries first, so that only a call that has to wait pays for what a wait needs.
+func (l *Locker) lockTx(ctx context.Context, tx Tx, p *plan, w *watch) error {
+	opts := backend.TxOptions{AnyIsolation: l.config.anyIsolation, AnySize: l.config.MaxLocks > 0}
+	granted, err := l.backend.LockTx(ctx, tx, p.locks, opts)
+	switch {
+	case err != nil:
+		return withCause(ctx, err)
+	case granted:
+		return nil
+	case p.wait == 0:
+		return ErrBusy
+	}
+	w.waiting(0)
+
+	ctx, stop := l.untilClose(ctx)
+	defer stop()
+	// The driver's way to honour a deadline ruins the transaction, and leaves
+	// a ghost in the queue if its cancel request is lost. So the server goes first.
+	opts.Wait = p.wait
+	if deadline, ok := ctx.Deadline(); ok && time.Until(deadline) <= p.wait {
+		left := time.Until(deadline)
+		opts.Wait = max(0, left-min(left/4, deadlineMargin))
+	}
+	granted, err = l.backend.LockTx(ctx, tx, p.locks, opts)
+	switch {
+	case err != nil:
+		return withCause(ctx, err)
+	case granted:
+		return nil
+	case opts.Wait == p.wait:
+		return ErrBusy
+	}
+	<-ctx.Done()
+	return endOf(ctx)
+}
+
+// endOf returns why ctx ended: the Locker's close, or else its own error.
+func endOf(ctx context.Context) error {
+	if cause := context.Cause(ctx); cause == errLockerClosed { //nolint:errorlint // a caller's cause may wrap it too
+		return cause
+	}
+	return ctx.Err()
+}
+
+// withCause makes a driver's error match the end of ctx, as not all do by themselves.
+func withCause(ctx context.Context, err error) error {
+	if cause := endOf(ctx); cause != nil && !errors.Is(err, cause) {
+		return fmt.Errorf("%w: %w", cause, err)
+	}
+	return err
+}
