@@ -85,9 +85,6 @@ func (c *conn) Apply(release, try []backend.Lock, granted []bool) error {
 	clear(granted)
 	return c.serve(func() (err error) {
 		c.b.table.release(c.session, release...)
-		if len(try) > 0 {
-			err = c.b.takeFailure()
-		}
 		for i := 0; i < len(try) && err == nil; i++ {
 			granted[i], err = c.b.table.try(c.session, try[i])
 		}

@@ -1,8 +1,11 @@
 package memory
 
+import "github.com/lockkit/lockkit/backend"
+
 // FailNext makes the next call that takes a lock fail with an error that
-// matches err, holding nothing. Locks already held are untouched. Several
-// failures are used up in order. It panics if err is nil.
+// matches err, holding nothing. Locks already held and calls already waiting
+// are untouched. Several failures are used up in order.
+// It panics if err is nil.
 func (b *Backend) FailNext(err error) {
 	if err == nil {
 		panic("memory: FailNext(nil): give the error that the call should return")
@@ -12,7 +15,9 @@ func (b *Backend) FailNext(err error) {
 	b.failures = append(b.failures, err)
 }
 
-func (b *Backend) takeFailure() error {
+func (b *Backend) takeFailure([]backend.Lock) error {
+	b.mu.Lock()
+	defer b.mu.Unlock()
 	if len(b.failures) == 0 {
 		return nil
 	}

@@ -72,9 +72,6 @@ func (b *Backend) identify(ctx context.Context, tx backend.Tx) (*transaction, er
 
 // lock takes all of locks or none. The caller holds b.mu.
 func (t *transaction) lock(ctx context.Context, locks []backend.Lock, opts backend.TxOptions) (bool, error) {
-	if err := t.b.takeFailure(); err != nil {
-		return false, err
-	}
 	switch err := t.usable(); {
 	case err != nil:
 		return false, err

@@ -66,7 +66,7 @@ func (b *Backend) Traits() (backend.Traits, error) {
 	if b == nil || b.sessions == nil {
 		return backend.Traits{}, fmt.Errorf("%w: a memory.Backend must come from New, Always or Never", backend.ErrInvalid)
 	}
-	return backend.Traits{GrantsAll: b.table.policy == grantAll, OnWait: b.onWait}, nil
+	return backend.Traits{GrantsAll: b.table.policy == grantAll, OnWait: b.onWait, OnAcquire: b.takeFailure}, nil
 }
 
 // SetDeadlockTimeout sets how long a wait lasts before it looks for a deadlock,
