@@ -1,0 +1,86 @@
+package conformance
+
+import (
+	"fmt"
+	"math/rand/v2"
+
+	"github.com/lockkit/lockkit/advisory"
+	"github.com/lockkit/lockkit/backend"
+	"github.com/lockkit/lockkit/keys"
+)
+
+func limitCases() []testCase {
+	return []testCase{
+		{
+			name: "limits/reported", rule: "a backend reports its traits and the server's limits, and is no stub",
+			sessions: 1, play: reportsLimits,
+		},
+		{
+			name: "limits/transaction", rule: "a transaction's request for more than half of the lock table gets ErrLimit, and changes nothing",
+			sessions: 2, play: refusesHugeRequest,
+		},
+		{
+			name: "limits/MaxLocks", rule: "a Locker answers ErrLimit beyond MaxLocks, and keeps what it holds",
+			sessions: lockerSessions + 1, play: obeysMaxLocks,
+		},
+		{
+			name: "limits/MaxConns", rule: "a Locker holds any number of locks on MaxConns sessions",
+			sessions: lockerSessions + 1, play: sharesSessions,
+		},
+	}
+}
+
+func reportsLimits(s *scene) {
+	traits, err := s.Backend.Traits()
+	s.must("Traits", err)
+	expectEqual(s, "Traits.GrantsAll", traits.GrantsAll, false)
+	if limits := s.connect("A").limits(); limits.LockTable <= 0 || limits.DeadlockTimeout <= 0 {
+		s.fail("positive limits", fmt.Sprintf("%+v", limits))
+	}
+}
+
+func refusesHugeRequest(s *scene) {
+	o, other, k := backendTxOwner(s, "a transaction"), s.connect("another session"), s.key()
+	locks := make([]backend.Lock, other.limits().LockTable/2+1)
+	first := rand.Int64N(1 << 62)
+	for i := range locks {
+		locks[i] = exclusive(keys.Int64(first + int64(i)))
+	}
+	// With its first key busy, a backend that has no limit does not crowd the server.
+	other.takes(exclusive(s.own(locks[0].Key)))
+	o.takes(exclusive(k))
+	o.ask(try, locks...).expect(backend.ErrLimit)
+	other.sees(locks[len(locks)-1].Key)
+	other.sees(k, writer)
+	o.releases()
+}
+
+func obeysMaxLocks(s *scene) {
+	l, other, k := s.locker(advisory.WithMaxLocks(2)), s.connect("another session"), s.keys(3)
+	held := s.lock(l, advisory.Key(k[0], k[1]))
+	third := s.goroutineOf(l, "a third lock's caller")
+	third.ask(forever, exclusive(k[2])).expect(advisory.ErrLimit)
+	other.sees(k[2])
+	s.expect("Unlock", held.Unlock(), nil)
+	third.takes(exclusive(k[2]))
+}
+
+func sharesSessions(s *scene) {
+	const holders = 50
+	l, other, ks := s.locker(), s.connect("another session"), s.keys(holders)
+	var calls []*call
+	for i, k := range ks {
+		calls = append(calls, s.goroutineOf(l, fmt.Sprint("goroutine ", i)).ask(forever, exclusive(k)))
+	}
+	for _, asking := range calls {
+		asking.expect(nil)
+	}
+	entries, pids := other.inspect(ks...), map[int]bool{}
+	expectEqual(s, "locks held", len(entries), holders)
+	for _, e := range entries {
+		pids[e.PID] = true
+	}
+	if len(pids) > lockerSessions {
+		s.fail(fmt.Sprintf("at most %d sessions", lockerSessions), fmt.Sprint(len(pids)))
+	}
+}

@@ -1,0 +1,85 @@
+package conformance
+
+import (
+	"database/sql"
+	"fmt"
+	"time"
+
+	"github.com/lockkit/lockkit/backend"
+	"github.com/lockkit/lockkit/keys"
+)
+
+// sqlCases are the cases that speak SQL themselves.
+func sqlCases() []testCase {
+	return append(
+		inEach([]scope{viaLock, viaLockTx}, "sql/other-programs",
+			"locks exclude, and are excluded by, programs that call PostgreSQL's own functions on the same key", 1, meetsPlainSQL),
+		testCase{
+			name: "sql/transaction-settings", rule: "LockTx leaves the transaction's settings as they were",
+			sessions: 2, play: keepsTransactionSettings,
+		},
+	)
+}
+
+// poolCase must run alone, so that it draws the connections that the other cases used.
+func poolCase(db *sql.DB, original string) testCase {
+	return testCase{
+		name: "sql/pool-settings", rule: "no connection returns to the pool with a changed setting",
+		sessions: MinSessions,
+		play: func(s *scene) {
+			for range min(max(db.Stats().Idle, 1), MinSessions) {
+				expectEqual(s, "a pooled connection's settings", s.settings(s.begin()), original)
+			}
+		},
+	}
+}
+
+// settings prepares and closes its statement within tx, as a pooler requires.
+func (s *scene) settings(tx *sql.Tx) (settings string) {
+	statement, err := tx.PrepareContext(s.ctx, `SELECT string_agg(name || '=' || setting, ' ' ORDER BY name) FROM pg_settings
+		WHERE name LIKE '%\_timeout' OR name IN ('application_name', 'default_transaction_isolation')`)
+	s.must("prepare a query of pg_settings", err)
+	defer statement.Close()
+	s.must("query pg_settings", statement.QueryRowContext(s.ctx).Scan(&settings))
+	return settings
+}
+
+// tryInSQL takes k in tx as another program would.
+func (s *scene) tryInSQL(tx *sql.Tx, k keys.Key) bool {
+	var arguments string
+	if class, id, ok := k.Pair(); ok {
+		arguments = fmt.Sprintf("'%d'::int, '%d'::int", class, id)
+	} else {
+		arguments = fmt.Sprintf("'%v'::bigint", k)
+	}
+	rows, err := s.exec(tx, "SELECT 1 WHERE pg_try_advisory_xact_lock("+arguments+")").RowsAffected()
+	s.must("RowsAffected", err)
+	return rows == 1
+}
+
+func meetsPlainSQL(s *scene, o *owner) {
+	tx := s.begin()
+	for _, k := range s.keysWithExtremeHalves() {
+		o.takes(shared(k))
+		expectEqual(s, "the other program gets the held key", s.tryInSQL(tx, k), false)
+		o.releases()
+		expectEqual(s, "the other program gets the free key", s.tryInSQL(tx, k), true)
+		o.isRefused(shared(k))
+	}
+}
+
+func keepsTransactionSettings(s *scene) {
+	tx, other, k := s.begin(), s.connect("another session"), s.key()
+	s.exec(tx, "SET LOCAL lock_timeout = '47s'")
+	original := s.settings(tx)
+	other.takes(exclusive(k))
+	for _, wait := range []time.Duration{try, moment} {
+		s.expect("LockTx", s.lockIn(tx, k, backend.TxOptions{Wait: wait}), backend.ErrBusy)
+		expectEqual(s, "the settings", s.settings(tx), original)
+	}
+	asking := s.start("LockTx", func() error { return s.lockIn(tx, k, backend.TxOptions{Wait: watchdog}) })
+	other.awaits(k, writer, waitingWriter)
+	other.releases()
+	asking.expect(nil)
+	expectEqual(s, "the settings", s.settings(tx), original)
+}

@@ -1,0 +1,98 @@
+package conformance
+
+import (
+	"slices"
+	"time"
+
+	"github.com/lockkit/lockkit/advisory"
+	"github.com/lockkit/lockkit/backend"
+)
+
+func severalCases() []testCase {
+	return slices.Concat(
+		inEach(multiKeyScopes, "several/all-or-nothing", "a request for several keys gets all of them or none", 1, allOrNothing),
+		inEach(multiKeyScopes, "several/order", "several keys are taken in order, so no later key is held while an earlier one is awaited", 1, takesInOrder),
+		inEach([]scope{viaBackendTx, viaSession}, "several/keeps-earlier", "a failed request leaves its owner with what it held before", 1, keepsEarlierHolds),
+		inEach([]scope{viaLock, viaSession, viaLockTx}, "several/repeats", "a request's keys come in any order, and a repeat counts once, exclusive winning", 1, mergesRepeats),
+		[]testCase{{
+			name: "several/each", rule: "TryEach takes exactly the keys that are free",
+			sessions: lockerSessions + 1, play: triesEach,
+		}},
+	)
+}
+
+func allOrNothing(s *scene, o *owner) {
+	other, k := s.connect("another session"), s.keys(3)
+	locks := []backend.Lock{exclusive(k[0]), shared(k[1]), exclusive(k[2])}
+	for _, busy := range k {
+		other.ask(forever, exclusive(busy)).expect(nil)
+		for _, wait := range []time.Duration{try, moment} {
+			o.ask(wait, locks...).expect(backend.ErrBusy)
+			for _, key := range k {
+				if key == busy {
+					other.awaits(key, writer)
+				} else {
+					other.awaits(key)
+				}
+			}
+		}
+		other.releases()
+	}
+	o.takes(locks...)
+	for _, l := range locks {
+		other.sees(l.Key, holding(l.Mode))
+	}
+	o.releases()
+	expectEqual(s, "locks left", len(other.inspect(k...)), 0)
+}
+
+func takesInOrder(s *scene, o *owner) {
+	other, k := s.connect("another session"), s.keys(3)
+	other.takes(exclusive(k[1]))
+	asking := o.ask(forever, exclusive(k[0]), exclusive(k[1]), exclusive(k[2]))
+	other.awaits(k[1], writer, waitingWriter)
+	other.ask(forever, exclusive(k[2])).expect(nil)
+	other.applies([]backend.Lock{exclusive(k[1])}, nil)
+	time.Sleep(moment) // It may poll for the last key, so no waiter need show.
+	asking.expectBlocked()
+	other.releases()
+	asking.expect(nil)
+	for _, key := range k {
+		other.sees(key, writer)
+	}
+}
+
+func keepsEarlierHolds(s *scene, o *owner) {
+	other, k := s.connect("another session"), s.keys(3)
+	o.takes(exclusive(k[0]))
+	other.takes(exclusive(k[2]))
+	for _, wait := range []time.Duration{try, moment} {
+		o.ask(wait, exclusive(k[0]), exclusive(k[1]), exclusive(k[2])).expect(backend.ErrBusy)
+		other.awaits(k[1])
+		other.sees(k[0], writer)
+	}
+}
+
+func mergesRepeats(s *scene, o *owner) {
+	other, k := s.connect("another session"), s.keys(2)
+	s.expectError("an empty request", o.ask(try).result())
+	o.takes(shared(k[1]), shared(k[0]), exclusive(k[1]), shared(k[0]))
+	other.sees(k[0], reader)
+	other.sees(k[1], writer)
+	o.releases()
+	expectEqual(s, "locks left", len(other.inspect(k...)), 0)
+}
+
+func triesEach(s *scene) {
+	l, other, k := s.locker(), s.connect("another session"), s.keys(3)
+	other.takes(shared(k[1]))
+	held, err := l.TryEach(s.ctx, advisory.Key(k...))
+	s.expect("TryEach of three keys, one of them busy", err, nil)
+	expectEqual(s, "locks returned", len(held), 2)
+	for _, lock := range held {
+		other.sees(lock.Key(), writer)
+	}
+	s.expect("UnlockAll", advisory.UnlockAll(held...), nil)
+	other.sees(k[0])
+	other.sees(k[2])
+}
