@@ -69,13 +69,10 @@ func (l *Locker) checkTx(ctx context.Context, p *plan, isCaller func(holder) boo
 // lockTx tries first, so that only a call that has to wait pays for what a wait needs.
 func (l *Locker) lockTx(ctx context.Context, tx Tx, p *plan, w *watch) error {
 	opts := backend.TxOptions{AnyIsolation: l.config.anyIsolation, AnySize: l.config.MaxLocks > 0}
-	granted, err := l.backend.LockTx(ctx, tx, p.locks, opts)
-	switch {
-	case err != nil:
-		return withCause(ctx, err)
-	case granted:
-		return nil
-	case p.wait == 0:
+	if granted, err := l.askTx(ctx, tx, p, opts); granted || err != nil {
+		return err
+	}
+	if p.wait == 0 {
 		return ErrBusy
 	}
 	w.waiting(0)
@@ -89,17 +86,27 @@ func (l *Locker) lockTx(ctx context.Context, tx Tx, p *plan, w *watch) error {
 		left := time.Until(deadline)
 		opts.Wait = max(0, left-min(left/4, deadlineMargin))
 	}
-	granted, err = l.backend.LockTx(ctx, tx, p.locks, opts)
-	switch {
-	case err != nil:
-		return withCause(ctx, err)
-	case granted:
-		return nil
-	case opts.Wait == p.wait:
+	if granted, err := l.askTx(ctx, tx, p, opts); granted || err != nil {
+		return err
+	}
+	if opts.Wait == p.wait {
 		return ErrBusy
 	}
 	<-ctx.Done()
 	return endOf(ctx)
+}
+
+// askTx trusts no answer that came as ctx ended. A driver can report success
+// while it closes the connection for the cancel, which frees the lock again.
+func (l *Locker) askTx(ctx context.Context, tx Tx, p *plan, opts backend.TxOptions) (bool, error) {
+	granted, err := l.backend.LockTx(ctx, tx, p.locks, opts)
+	switch {
+	case err != nil:
+		return false, withCause(ctx, err)
+	case ctx.Err() != nil:
+		return false, endOf(ctx)
+	}
+	return granted, nil
 }
 
 // endOf returns why ctx ended: the Locker's close, or else its own error.
