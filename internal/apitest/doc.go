@@ -1,0 +1,3 @@
+// Package apitest tests the public API on real PostgreSQL, through both
+// drivers. It is apart from package advisory so that users inherit no driver.
+package apitest
