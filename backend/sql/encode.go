@@ -1,6 +1,7 @@
 package sqlbackend
 
 import (
+	"math"
 	"strconv"
 	"time"
 
@@ -68,5 +69,11 @@ func (o *opList) arrays() (ops, keys string) {
 	return "{" + string(o.ops) + "}", "{" + string(o.keys) + "}"
 }
 
-// millis rounds d up, since the server reads a timeout of zero as no timeout.
-func millis(d time.Duration) int64 { return max(1, int64((d-1)/time.Millisecond)+1) }
+// timeoutMillis returns d as a server timeout, where zero means none. It rounds
+// up, and gives zero for the 25 days and more that the server cannot count.
+func timeoutMillis(d time.Duration) int64 {
+	if ms := max(1, int64((d-1)/time.Millisecond)+1); ms <= math.MaxInt32 {
+		return ms
+	}
+	return 0
+}

@@ -46,7 +46,7 @@ SELECT CASE WHEN current_setting('application_name') = '' THEN set_config('appli
 	CASE WHEN current_setting('transaction_timeout', true) <> '0' THEN set_config('transaction_timeout', '0', false) END;
 COMMIT AND CHAIN;
 SELECT WHERE `+lockTableSQL+` = %d AND `+deadlockMillisSQL+` = %d AND NOT pg_is_in_recovery() AND NOT `+holdsLocksSQL,
-		millis(lease), known.LockTable, known.DeadlockTimeout.Milliseconds())
+		timeoutMillis(lease), known.LockTable, known.DeadlockTimeout.Milliseconds())
 }
 
 // unpinSQL resets each setting, and sets it only if the application had too:
@@ -82,7 +82,7 @@ func singleLiteralSQL(op opcode, l backend.Lock) string {
 func waitSQL(l backend.Lock, d, waited time.Duration) string {
 	return fmt.Sprintf(`/* lockkit waited %d ms */ COMMIT AND CHAIN; SET LOCAL lock_timeout = %d;
 DO $$BEGIN PERFORM %s; EXCEPTION WHEN lock_not_available OR query_canceled THEN END$$;
-SELECT WHERE %s`, waited.Milliseconds(), millis(d), literalCall(fnWaitTx, l), literalCall(fnTry, l))
+SELECT WHERE %s`, waited.Milliseconds(), timeoutMillis(d), literalCall(fnWaitTx, l), literalCall(fnTry, l))
 }
 
 // interruptSQL looks at pid twice. The pg_locks row proves that it is the wait

@@ -2,7 +2,6 @@ package sqlbackend
 
 import (
 	"fmt"
-	"math"
 	"time"
 
 	"github.com/lockkit/lockkit/backend"
@@ -74,7 +73,7 @@ END$$;
 // lock_timeout back, because a subtransaction that succeeds keeps its settings.
 func waitTxSQL(locks []backend.Lock, rows string, wait time.Duration) string {
 	timeout := `'0'`
-	if ms := millis(wait); ms < math.MaxInt32 {
+	if ms := timeoutMillis(wait); ms > 0 {
 		timeout = fmt.Sprintf(`greatest(1, %d - floor(extract(epoch FROM clock_timestamp() - started) * 1000))::text`, ms)
 	}
 	setTimeout := `ignored := set_config('lock_timeout', ` + timeout + `, true);`
