@@ -1,0 +1,106 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"os/exec"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"github.com/lockkit/lockkit/advisory"
+)
+
+// endSignals end the wait for the lock. Once the command runs, they are its to act on.
+var endSignals = []os.Signal{syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM}
+
+func run(args []string) error {
+	o, err := parseOrder(args)
+	if err != nil {
+		return err
+	}
+	var db database
+	db, err = openDatabase(o.dsn, advisory.WithLease(o.lease), advisory.WithObserver(func(ctx context.Context, e advisory.Event) {
+		if e.Kind == advisory.Waiting {
+			announceWait(ctx, db, o.lock)
+		}
+	}))
+	if err != nil {
+		return err
+	}
+	defer db.close()
+
+	// A misspelt command should not have to wait for the lock to be noticed.
+	if _, err := exec.LookPath(o.command[0]); err != nil {
+		return cannotRun(o.command[0], err)
+	}
+	command := exec.Command(o.command[0], o.command[1:]...)
+	command.Stdin, command.Stdout, command.Stderr = os.Stdin, os.Stdout, os.Stderr
+	j, err := newJob(command, o.lease)
+	if err != nil {
+		return err
+	}
+	defer j.close()
+
+	signals := make(chan os.Signal, 16)
+	catch(signals, endSignals...)
+	lock, err := acquire(db, o, signals)
+	if err != nil {
+		return err
+	}
+	result := supervise(lock.Context(), j, signals, o.lease)
+	j.close()
+	if err := lock.Unlock(); err != nil {
+		return failf(statusLost, "lost %v: %v", o.lock, cause(err))
+	}
+	return result
+}
+
+// catch leaves alone what was ignored, as under nohup, so that the command ignores it too.
+func catch(signals chan<- os.Signal, which ...os.Signal) {
+	for _, s := range which {
+		if !signal.Ignored(s) {
+			signal.Notify(signals, s)
+		}
+	}
+}
+
+// supervise runs j for as long as held lasts. Its result counts only if the lock was not lost.
+func supervise(held context.Context, j *job, signals chan os.Signal, lease time.Duration) error {
+	if held.Err() != nil {
+		return nil
+	}
+	ended, err := j.start(signals)
+	if err != nil {
+		return cannotRun(j.command.Args[0], err)
+	}
+	for {
+		select {
+		case s := <-signals:
+			j.signal(s.(syscall.Signal))
+		case <-held.Done():
+			// On a silent network a fifth of the lease is left. Half of that is kept for KILL.
+			j.stop(context.Background(), lease/10)
+			return nil
+		case end := <-ended:
+			if end.signal != 0 {
+				// A shell that is killed leaves its children at work.
+				j.stop(held, lease)
+			}
+			return end
+		}
+	}
+}
+
+func cannotRun(name string, err error) error {
+	status := statusCannotRun
+	if errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist) {
+		status = statusNotFound
+	}
+	for errors.Unwrap(err) != nil { // each layer repeats the name
+		err = errors.Unwrap(err)
+	}
+	return failf(status, "cannot run %s: %v", quote(name), err)
+}

@@ -1,0 +1,67 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"syscall"
+
+	"github.com/lockkit/lockkit/advisory"
+)
+
+// Exit statuses, from sysexits.h and the shell.
+const (
+	statusUsage     = 64
+	statusDatabase  = 69
+	statusSystem    = 71
+	statusLost      = 74
+	statusBusy      = 75
+	statusCannotRun = 126
+	statusNotFound  = 127
+	statusSignal    = 128 // plus the signal's number
+)
+
+// statusError is an error that chooses lockkit's exit status.
+type statusError struct {
+	error
+	status int
+}
+
+func failf(status int, format string, args ...any) error {
+	return statusError{fmt.Errorf(format, args...), status}
+}
+
+func usagef(format string, args ...any) error { return failf(statusUsage, format, args...) }
+
+func statusOf(err error) int {
+	if chosen, ok := errors.AsType[statusError](err); ok {
+		return chosen.status
+	}
+	return statusSystem
+}
+
+// cause drops the name of the library's method, which means nothing in a shell.
+func cause(err error) error {
+	if e, ok := errors.AsType[*advisory.Error](err); ok {
+		return e.Err
+	}
+	return err
+}
+
+// ending is how the command, or the wait for its lock, ended. lockkit ends
+// the same way, and says nothing.
+type ending struct { //nolint:errname // An error only so that it travels up like one.
+	code   int
+	signal syscall.Signal
+	// byKeyboard says that the signal came while the command had the terminal,
+	// so that a Ctrl-C reached it alone.
+	byKeyboard bool
+}
+
+func (e ending) status() int {
+	if e.signal != 0 {
+		return statusSignal + int(e.signal)
+	}
+	return e.code
+}
+
+func (e ending) Error() string { return fmt.Sprint("exit status ", e.status()) }
