@@ -21,6 +21,7 @@ func cancelCases() []testCase {
 			s.expectError("the cancelled wait", cancelWait(s, o))
 		}),
 		inEach(publicScopes, "cancel/beforehand", "a call whose context has ended takes nothing", 1, cancelledBeforehand),
+		inEach(sessionLevel, "cancel/halfway", "a cancelled request gives back the keys that it had taken", 1, cancelledHalfway),
 		inEach(sessionLevel, "cancel/keeps-other-locks", "a wait that ends with its context costs no lock that was held before", 1, deadlineKeepsLocks),
 		inEach(sessionLevel, "cancel/race", "a wait cancelled as the lock is released either reports the grant or holds nothing", 1, cancelledAtRelease),
 		[]testCase{
@@ -41,18 +42,31 @@ func cancelCases() []testCase {
 }
 
 func cancelWait(s *scene, o *owner) error {
+	other, k := s.connect("another session"), s.key()
+	ctx, cancel := context.WithCancel(s.ctx)
+	defer cancel()
+	other.takes(exclusive(k))
+	asking := o.askUntil(ctx, forever, exclusive(k))
+	other.awaits(k, writer, waitingWriter)
+	s.step("its context is cancelled")
+	cancel()
+	err := asking.result()
+	other.awaits(k, writer)
+	return err
+}
+
+func cancelledHalfway(s *scene, o *owner) {
 	other, k := s.connect("another session"), s.keys(2)
 	ctx, cancel := context.WithCancel(s.ctx)
 	defer cancel()
 	other.takes(exclusive(k[1]))
 	asking := o.askUntil(ctx, forever, exclusive(k[0]), exclusive(k[1]))
-	other.awaits(k[1], writer, waitingWriter)
+	other.awaits(k[0], writer)
 	s.step("its context is cancelled")
 	cancel()
-	err := asking.result()
-	other.awaits(k[1], writer)
+	asking.expect(context.Canceled)
 	other.awaits(k[0])
-	return err
+	other.awaits(k[1], writer)
 }
 
 func cancelledBeforehand(s *scene, o *owner) {

@@ -56,7 +56,8 @@ type Fixture struct {
 	DB advisory.Beginner
 
 	// Terminate ends the session or transaction behind an entry from the
-	// server's side, as an operator would. It may return before that is done.
+	// server's side, as an operator would. It may return before that is
+	// done, and may use one session meanwhile.
 	Terminate func(backend.Entry) error
 }
 

@@ -35,10 +35,14 @@ func lossCases() []testCase {
 		"the release of a lock that was lost fails with ErrLost", 1, func(s *scene, o *owner) {
 			s.expect("the release", releaseAfterLoss(s, o), advisory.ErrLost)
 		})...)
-	return append(cases, inEach([]scope{viaBackendTx, viaDoTx}, "loss/commit",
+	cases = append(cases, inEach([]scope{viaBackendTx, viaDoTx}, "loss/commit",
 		"a transaction that the server has ended loses its locks and cannot commit", 1, func(s *scene, o *owner) {
 			s.expectError("the commit", releaseAfterLoss(s, o))
 		})...)
+	for i := range cases {
+		cases[i].sessions++ // for Terminate
+	}
+	return cases
 }
 
 func releaseAfterLoss(s *scene, o *owner) error {

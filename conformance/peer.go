@@ -196,7 +196,7 @@ func (p *peer) terminate(k keys.Key, r role) {
 		}
 		return "it has none", false
 	})
-	p.s.expect(fmt.Sprintf("terminate session %d", victim.PID), p.s.Terminate(victim), nil)
+	p.s.start(fmt.Sprintf("terminate session %d", victim.PID), func() error { return p.s.Terminate(victim) }).expect(nil)
 	p.s.await("the terminated session leaves the key", func() (string, bool) {
 		stays := slices.ContainsFunc(p.inspect(k), func(e backend.Entry) bool { return e.PID == victim.PID })
 		return "it is " + string(r), !stays

@@ -47,13 +47,13 @@ func allOrNothing(s *scene, o *owner) {
 }
 
 func takesInOrder(s *scene, o *owner) {
-	other, k := s.connect("another session"), s.keys(3)
-	other.takes(exclusive(k[1]))
-	asking := o.ask(forever, exclusive(k[0]), exclusive(k[1]), exclusive(k[2]))
-	other.awaits(k[1], writer, waitingWriter)
-	other.ask(forever, exclusive(k[2])).expect(nil)
-	other.applies([]backend.Lock{exclusive(k[1])}, nil)
-	time.Sleep(moment) // It may poll for the last key, so no waiter need show.
+	other, k := s.connect("another session"), s.keys(2)
+	other.takes(exclusive(k[0]))
+	asking := o.ask(forever, exclusive(k[0]), exclusive(k[1]))
+	other.awaits(k[0], writer, waitingWriter)
+	other.ask(forever, exclusive(k[1])).expect(nil)
+	other.applies([]backend.Lock{exclusive(k[0])}, nil)
+	time.Sleep(moment) // A Locker may poll for the second key, so no waiter need show.
 	asking.expectBlocked()
 	other.releases()
 	asking.expect(nil)

@@ -44,8 +44,8 @@ func RunSQL(t *testing.T, open func(*testing.T) *sql.DB) {
 	// A database that cannot work fails once, and not in every case.
 	var original string
 	h.check(t, testCase{rule: "the database can be reached, and can hold locks", play: func(s *scene) {
-		original = s.settings(s.begin())
 		s.connect("A").takes(exclusive(s.key()))
+		original = s.settings(s.begin())
 	}})
 	h.run(t, append(allCases(), sqlCases()...))
 	h.run(t, []testCase{poolCase(db, original)})
