@@ -3,11 +3,7 @@ package advisory
 import (
 	"cmp"
 	"context"
-	"errors"
-	"fmt"
 	"slices"
-	"sync/atomic"
-	"time"
 
 	"github.com/lockkit/lockkit/backend"
 	"github.com/lockkit/lockkit/keys"
@@ -15,16 +11,6 @@ import (
 
 // Entry is one server session's hold on a key, or its place in that key's queue.
 type Entry = backend.Entry
-
-const (
-	// maxInspections bounds the connections that inspections borrow at once.
-	maxInspections = 4
-	// maxStuckInspections bounds those left behind in a driver that ignores its context.
-	maxStuckInspections = 8
-	minInspectTimeout   = 5 * time.Second
-)
-
-var errNoAnswer = errors.New("the database is not answering, or every connection of the pool is in use")
 
 // Held reports whether anyone holds any of r's keys, in any mode. The answer
 // may be out of date by the time it arrives: to act on it, take the lock.
@@ -102,58 +88,5 @@ func (l *Locker) nameEntries(entries []Entry, asked []*plan) {
 	}
 	for i := range entries {
 		entries[i].Name = names[entries[i].Key]
-	}
-}
-
-// detached runs ask on a goroutine that it can leave behind, because on a
-// silent network lib/pq does not return when its context ends.
-func detached[T bool | []Entry](ctx context.Context, l *Locker, ask func(context.Context) (T, error)) (T, error) {
-	var none T
-	if err := l.usable(ctx); err != nil {
-		return none, err
-	}
-	if stuck := l.stuckInspections.Load(); stuck >= maxStuckInspections {
-		return none, fmt.Errorf("the database is not answering: %d inspections are stuck on the network", stuck)
-	}
-	ctx, stop := l.untilClose(ctx)
-	defer stop()
-	timeout := time.NewTimer(max(l.config.Lease, minInspectTimeout))
-	defer timeout.Stop()
-
-	var (
-		answer   T
-		err      error
-		decided  atomic.Bool // by the first of the answer and the caller's leaving
-		answered chan struct{}
-		turn     = l.inspections
-	)
-	for {
-		select {
-		case turn <- struct{}{}:
-			turn, answered = nil, make(chan struct{})
-			go func() {
-				answer, err = ask(ctx)
-				if decided.Swap(true) {
-					l.stuckInspections.Add(-1)
-				}
-				close(answered)
-			}()
-			continue
-		case <-answered:
-			<-l.inspections
-			if err != nil {
-				return none, withCause(ctx, err)
-			}
-			return answer, nil
-		case <-ctx.Done():
-		case <-timeout.C:
-		}
-		if answered != nil {
-			<-l.inspections
-			if !decided.Swap(true) {
-				l.stuckInspections.Add(1)
-			}
-		}
-		return none, cmp.Or(endOf(ctx), errNoAnswer)
 	}
 }

@@ -41,6 +41,7 @@ type link struct {
 	cause   error // why it was retired
 	result  error // of closing it, once gone
 	stuck   bool  // gone while its goroutine was still in the driver
+	opening bool  // has one of pool.openings
 	seq     uint64
 	opened  time.Duration
 	renewed time.Duration // when the last heartbeat was sent

@@ -43,12 +43,16 @@ func (m *Mux) silence() error {
 	return fmt.Errorf("%w: no answer from the database for %v of a %v lease", backend.ErrLost, m.terms.trust, m.terms.lease)
 }
 
+func (m *Mux) unreachable() error {
+	return fmt.Errorf("no answer from the database within %v: the server is unreachable, "+
+		"or every connection of the pool or pooler is in use", m.terms.connect)
+}
+
 // expire gives l up while its goroutine may be stuck in the driver.
 func (m *Mux) expire(l *link) {
 	cause, margin := m.silence(), time.Duration(0)
 	if l.state == connecting {
-		cause = fmt.Errorf("no database connection within %v: the server is unreachable, "+
-			"or every connection of the pool or pooler is in use", m.terms.connect)
+		cause = m.unreachable()
 	}
 	if l.state == ready && l.holdsLocks() {
 		margin = m.terms.lease - m.terms.trust

@@ -71,6 +71,7 @@ func New(b backend.Backend, traits backend.Traits, config Config) *Mux {
 	}
 	m.ctx, m.abandon = context.WithCancel(context.Background())
 	m.pool.sessions = make(map[*link]struct{})
+	m.pool.openings = make(chan struct{}, maxOpenings)
 	m.setBudget(traits.PoolSize)
 	return m
 }

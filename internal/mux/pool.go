@@ -14,6 +14,8 @@ import (
 // busy before another is opened for speed alone.
 const spreadAfter = 32
 
+const maxOpenings = 4
+
 var errPoolOfOne = fmt.Errorf("%w: the pool allows one connection (SetMaxOpenConns), and a lock would keep it "+
 	"from the work that it guards: open a second *sql.DB for the Locker, or allow two or more", backend.ErrUnsupported)
 
@@ -21,7 +23,8 @@ var errPoolOfOne = fmt.Errorf("%w: the pool allows one connection (SetMaxOpenCon
 type pool struct {
 	links    []*link // shared ones that are not gone, oldest first
 	sessions map[*link]struct{}
-	budget   int // for links
+	openings chan struct{} // a semaphore for the Sessions that are connecting
+	budget   int           // for links
 	limits   backend.Limits
 
 	goroutines int           // of all links, stuck ones included
@@ -156,6 +159,7 @@ func (m *Mux) open(session *Session, refusal error, now time.Duration) *link {
 }
 
 func (m *Mux) connected(l *link) {
+	l.endOpening()
 	if l.state != connecting {
 		return
 	}
@@ -174,6 +178,7 @@ func (m *Mux) connected(l *link) {
 func (m *Mux) remove(l *link, result error) {
 	l.state, l.result = gone, result
 	l.timer.Stop()
+	l.endOpening()
 	m.pool.links = slices.DeleteFunc(m.pool.links, func(other *link) bool { return other == l })
 	delete(m.pool.sessions, l)
 	if l.session != nil {

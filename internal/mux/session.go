@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/lockkit/lockkit/backend"
 )
@@ -26,21 +27,49 @@ type Session struct {
 
 // Session opens a session for owner.
 func (m *Mux) Session(ctx context.Context, owner Owner) (*Session, error) {
+	if err := m.awaitOpening(ctx); err != nil {
+		return nil, err
+	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if err := m.admissible(ctx, 0); err != nil {
+		<-m.pool.openings
 		return nil, err
 	}
 	now := m.now()
 	s := &Session{m: m, owner: owner, held: make(map[backend.Lock]int)}
 	s.link = m.open(s, m.refusal(now), now)
+	s.link.opening = true
 	m.pool.sessions[s.link] = struct{}{}
 	if err := m.awaitErrand(ctx, s.submit(func(*link) error { return nil })); err != nil {
 		m.retire(s.link, err)
-		s.link.abandon()
 		return nil, err
 	}
 	return s, nil
+}
+
+// awaitOpening takes a turn at connecting. The link keeps it even if its
+// caller leaves, so callers that give up quickly cannot pile up attempts.
+func (m *Mux) awaitOpening(ctx context.Context) error {
+	timeout := time.NewTimer(m.terms.connect)
+	defer timeout.Stop()
+	select {
+	case m.pool.openings <- struct{}{}:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-m.ctx.Done():
+		return ErrLockerClosed
+	case <-timeout.C:
+		return m.unreachable()
+	}
+}
+
+func (l *link) endOpening() {
+	if l.opening {
+		l.opening = false
+		<-l.m.pool.openings
+	}
 }
 
 // submit queues run behind the session's earlier calls.

@@ -1,0 +1,77 @@
+package advisory
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+)
+
+const (
+	// maxInspections bounds the connections that inspections borrow at once.
+	maxInspections = 4
+	// maxStuckInspections bounds those left behind in a driver that ignores its context.
+	maxStuckInspections = 8
+	minInspectTimeout   = 5 * time.Second
+)
+
+var errNoAnswer = errors.New("no answer from the database: it is unreachable, or every connection of the pool is in use")
+
+// detached runs ask on a goroutine that it can leave behind, because on a
+// silent network lib/pq does not return when its context ends.
+func detached[T bool | []Entry](ctx context.Context, l *Locker, ask func(context.Context) (T, error)) (T, error) {
+	var none T
+	if err := l.usable(ctx); err != nil {
+		return none, err
+	}
+	if stuck := l.stuckInspections.Load(); stuck >= maxStuckInspections {
+		return none, fmt.Errorf("the database is not answering: %d inspections are stuck on the network", stuck)
+	}
+	timeout := max(l.config.Lease, minInspectTimeout)
+	ctx, stop := l.untilClose(ctx)
+	defer stop()
+	timer := time.NewTimer(timeout)
+	defer timer.Stop()
+
+	type result struct {
+		answer T
+		err    error
+	}
+	done := make(chan result, 1)
+	for turn := l.inspections; ; turn = nil {
+		select {
+		case turn <- struct{}{}:
+			go func() {
+				defer l.inspecting(timeout)()
+				answer, err := ask(ctx)
+				done <- result{answer, err}
+			}()
+			continue
+		case r := <-done:
+			if r.err != nil {
+				return none, withCause(ctx, r.err)
+			}
+			return r.answer, nil
+		case <-ctx.Done():
+		case <-timer.C:
+		}
+		return none, cmp.Or(endOf(ctx), errNoAnswer)
+	}
+}
+
+// inspecting gives an inspection's turn back when it ends, or after timeout,
+// from when it counts as stuck instead.
+func (l *Locker) inspecting(timeout time.Duration) (end func()) {
+	overdue := time.AfterFunc(timeout, func() {
+		l.stuckInspections.Add(1)
+		<-l.inspections
+	})
+	return func() {
+		if overdue.Stop() {
+			<-l.inspections
+		} else {
+			l.stuckInspections.Add(-1)
+		}
+	}
+}
