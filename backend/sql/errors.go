@@ -18,6 +18,8 @@ var (
 		"whose locks exclude nobody on the primary: connect to the primary", backend.ErrUnsupported)
 	errStatementMode = fmt.Errorf("%w: the connection is closed whenever a transaction begins, "+
 		"as by a pooler in statement mode: use session or transaction pooling", backend.ErrUnsupported)
+	errPreparingTx = fmt.Errorf("%w: the transaction prepares every statement, as GORM's PrepareStmt does: "+
+		"pass the *sql.Tx inside it", backend.ErrInvalid)
 	errNotPostgres = fmt.Errorf("%w: it does not answer as PostgreSQL 14 or later does", backend.ErrUnsupported)
 )
 
@@ -63,13 +65,34 @@ func explain(err error) error {
 			return fmt.Errorf("%w: %w", errStatementMode, err)
 		}
 	case stateSyntax, stateUndefinedFunction, stateUndefinedObject, stateUndefinedColumn:
+		if strings.Contains(err.Error(), "prepared statement") {
+			return fmt.Errorf("%w: %w", errPreparingTx, err)
+		}
 		return fmt.Errorf("%w: %w", errNotPostgres, err)
 	case "":
-		if !interrupted(err) {
+		if !interrupted(err) && !strings.Contains(err.Error(), "closed") {
 			return fmt.Errorf("%w (is the database PostgreSQL?)", err)
 		}
 	}
 	return err
+}
+
+type execer interface {
+	ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error)
+}
+
+func answers(ctx context.Context, db execer) bool {
+	_, err := db.ExecContext(ctx, probeSQL)
+	return err == nil
+}
+
+// notPostgres returns an error if db, which is in working order, turned a
+// statement down with a failure that no PostgreSQL server sends.
+func notPostgres(ctx context.Context, db execer, failure error) error {
+	if sqlState(failure) == "" && !interrupted(failure) && answers(ctx, db) {
+		return fmt.Errorf("%w: %w", errNotPostgres, failure)
+	}
+	return nil
 }
 
 // explainConnect marks the refusals of a login that no retry cures.

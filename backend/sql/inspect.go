@@ -69,9 +69,9 @@ func (b *Backend) borrow(ctx context.Context, read func(*sql.Conn) error) error 
 		if err = read(pooled); err == nil {
 			return pooled.Close()
 		}
-		if sqlState(err) == "" && !interrupted(err) && answers(ctx, pooled) {
+		if err := notPostgres(ctx, pooled, err); err != nil {
 			_ = pooled.Close()
-			return explain(err)
+			return err
 		}
 		destroy(pooled)
 		if attempts == 1 || ctx.Err() != nil {

@@ -68,10 +68,10 @@ func (b *Backend) Connect(ctx context.Context, lease time.Duration) (backend.Con
 		case errors.Is(lastErr, errReplica):
 			destroy(pooled) // the next connection may reach the primary
 			return nil, lastErr
-		case sqlState(lastErr) == "" && !interrupted(lastErr) && answers(ctx, pooled):
-			// On PostgreSQL the failure would have aborted the transaction.
+		}
+		if err := notPostgres(ctx, pooled, lastErr); err != nil {
 			_ = pooled.Close()
-			return nil, fmt.Errorf("%w: %w", errNotPostgres, lastErr)
+			return nil, err
 		}
 		destroy(pooled)
 		if suspect && errors.Is(lastErr, driver.ErrBadConn) {
@@ -150,11 +150,6 @@ func (c *conn) unpin(sql string) error {
 		return sessionLost(err)
 	}
 	return c.pooled.Close()
-}
-
-func answers(ctx context.Context, pooled *sql.Conn) bool {
-	_, err := pooled.ExecContext(ctx, probeSQL)
-	return err == nil
 }
 
 // destroy closes a connection for good, where Close would return it to the pool.

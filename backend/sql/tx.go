@@ -1,6 +1,7 @@
 package sqlbackend
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"fmt"
@@ -12,7 +13,7 @@ import (
 func (b *Backend) LockTx(ctx context.Context, tx backend.Tx, locks []backend.Lock, opts backend.TxOptions) (bool, error) {
 	outcome, err := lockTx(ctx, tx, locks, opts)
 	if err != nil {
-		return false, explain(err)
+		return false, cmp.Or(notPostgres(ctx, tx, err), explain(err))
 	}
 	switch txOutcome(outcome) {
 	case txBusy:
