@@ -20,7 +20,7 @@ func TestLeaseRunsOnlyBetweenCalls(t *testing.T) {
 		f.wantErr(<-wait(c, exclusive(2), time.Hour+time.Second), backend.ErrBusy)
 		time.Sleep(time.Minute - 1)
 		f.wantTable("1X@2 2X@1")
-		time.Sleep(1)
+		time.Sleep(time.Nanosecond)
 		f.wantTable("2X@1")
 		f.wantErr(c.Renew(), backend.ErrLost)
 		f.wantErr(c.Close(), backend.ErrLost)

@@ -74,7 +74,7 @@ func (b *Backend) dropHolders(key keys.Key) bool {
 	if k == nil || len(k.holders) == 0 {
 		return false
 	}
-	for _, s := range k.holdersByPID() {
+	for _, s := range k.holdersInOrder() {
 		b.endSession(s, errTerminated)
 	}
 	return true

@@ -34,7 +34,7 @@ func leadsTo(from, to *lock, seen map[*lock]bool) bool {
 // in the same queue.
 type overtake struct{ mover, passed *waiter }
 
-// queueOrders holds the proposed order of the queues that would change.
+// queueOrders holds the proposed order of each queue that was looked at.
 type queueOrders map[*lock][]*waiter
 
 // untangle looks for further moves after which neither w nor any waiter
@@ -116,7 +116,7 @@ type cycleSearch struct {
 func (c *cycleSearch) returnsFrom(w *waiter) bool {
 	c.seen[w] = true
 	// Holders come first, so that a waiter that also holds is never overtaken in vain.
-	for _, holder := range w.lock.holdersByPID() {
+	for _, holder := range w.lock.holdersInOrder() {
 		blocks := holder != w.session && w.lock.holders[holder].conflicts(w.mode)
 		if blocks && holder.waiting != nil && c.returnsThrough(holder.waiting) {
 			return true

@@ -1,7 +1,6 @@
 package memory
 
 import (
-	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -52,7 +51,7 @@ func (t *table) entries(ks []keys.Key) []backend.Entry {
 }
 
 func (k *lock) appendEntries(entries []backend.Entry) []backend.Entry {
-	for _, s := range k.holdersByPID() {
+	for _, s := range k.holdersInOrder() {
 		for mode, n := range k.holders[s] {
 			if n > 0 {
 				entries = append(entries, backend.Entry{
@@ -67,9 +66,4 @@ func (k *lock) appendEntries(entries []backend.Entry) []backend.Entry {
 		})
 	}
 	return entries
-}
-
-// holdersByPID gives the holders an order that is the same on every run.
-func (k *lock) holdersByPID() []*session {
-	return slices.SortedFunc(maps.Keys(k.holders), func(a, b *session) int { return cmp.Compare(a.pid, b.pid) })
 }

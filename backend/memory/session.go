@@ -19,14 +19,15 @@ const (
 type session struct {
 	pid         int
 	application string
-	locks       map[*lock]struct{} // those that it holds
+	locks       map[*lock]uint64 // those that it holds, with the request that first won each
+	request     uint64           // the number of its latest
 	waiting     *waiter
 	ended       error // why, or nil while it lives
 }
 
 func (b *Backend) newSession(application string) *session {
 	b.lastPID++
-	s := &session{pid: b.lastPID, application: application, locks: map[*lock]struct{}{}}
+	s := &session{pid: b.lastPID, application: application, locks: map[*lock]uint64{}}
 	b.sessions[s.pid] = s
 	return s
 }

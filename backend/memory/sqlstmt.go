@@ -37,14 +37,14 @@ func (s *sqlStmt) ExecContext(ctx context.Context, args []driver.NamedValue) (dr
 	if inner, ok := s.Stmt.(driver.StmtExecContext); ok {
 		return observe(s.conn, s.query, func() (driver.Result, error) { return inner.ExecContext(ctx, args) })
 	}
-	return observePositional(s, s.Exec, args) //nolint:staticcheck // The driver has nothing newer.
+	return observePositional(s, s.Exec, args)
 }
 
 func (s *sqlStmt) QueryContext(ctx context.Context, args []driver.NamedValue) (driver.Rows, error) {
 	if inner, ok := s.Stmt.(driver.StmtQueryContext); ok {
 		return observe(s.conn, s.query, func() (driver.Rows, error) { return inner.QueryContext(ctx, args) })
 	}
-	return observePositional(s, s.Query, args) //nolint:staticcheck // The driver has nothing newer.
+	return observePositional(s, s.Query, args)
 }
 
 func (s *sqlStmt) CheckNamedValue(v *driver.NamedValue) error {

@@ -20,7 +20,7 @@ func (c *sqlConn) BeginTx(ctx context.Context, opts driver.TxOptions) (driver.Tx
 	if inner, ok := c.Conn.(driver.ConnBeginTx); ok {
 		tx, err = inner.BeginTx(ctx, opts)
 	} else {
-		tx, err = c.Begin() //nolint:staticcheck // The driver has nothing newer.
+		tx, err = c.Begin()
 	}
 	if err != nil {
 		return nil, err

@@ -1,7 +1,10 @@
 package memory
 
 import (
+	"cmp"
 	"container/list"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/lockkit/lockkit/backend"
@@ -19,8 +22,9 @@ const (
 
 // table applies the queue rules of package backend. It never blocks.
 type table struct {
-	policy policy
-	locks  map[keys.Key]*lock // only keys with a holder or a waiter
+	policy   policy
+	locks    map[keys.Key]*lock // only keys with a holder or a waiter
+	requests uint64             // how many there have been
 }
 
 // lock is one key's holders and queue. The head of the queue always conflicts
@@ -60,6 +64,8 @@ func (t *table) try(s *session, l backend.Lock) (bool, error) {
 	if t.locks[l.Key] == nil && len(t.locks) >= tableSize {
 		return false, errTableFull
 	}
+	t.requests++
+	s.request = t.requests
 	k := t.lockFor(l.Key)
 	if k.holders[s][l.Mode] == 0 && (k.wanted.conflicts(l.Mode) || k.heldAgainst(s, l.Mode)) {
 		return false, nil
@@ -165,7 +171,13 @@ func (k *lock) setHolds(s *session, counts perMode) {
 		return
 	}
 	k.holders[s] = counts
-	s.locks[k] = struct{}{}
+	s.locks[k] = cmp.Or(s.locks[k], s.request)
+}
+
+// holdersInOrder lists the holders by when they asked. PostgreSQL searches for
+// cycles in that order, which decides how it rearranges a queue.
+func (k *lock) holdersInOrder() []*session {
+	return slices.SortedFunc(maps.Keys(k.holders), func(a, b *session) int { return cmp.Compare(a.locks[k], b.locks[k]) })
 }
 
 func (k *lock) head() *waiter {

@@ -92,6 +92,21 @@ func TestRule4QueueIsReordered(t *testing.T) {
 	})
 }
 
+// Two cycles share one remedy. PostgreSQL meets the earlier holder's first, and
+// so leaves the queue of key 2 alone.
+func TestRule4SearchTakesHoldersInOrder(t *testing.T) {
+	inBubble(t, func(f fixture) {
+		late, early, closer := f.connect(), f.connect(shared(1)), f.connect(shared(2))
+		f.try(late, shared(1))
+		wait(early, exclusive(2), day)
+		wait(late, shared(2), day)
+		wait(f.connect(), exclusive(1), day)
+		time.Sleep(time.Hour)
+		f.must(<-wait(closer, shared(1), day))
+		f.wantTable("1S@2 1S@1 1S@3 1X?4 2S@3 2X?2 2S?1")
+	})
+}
+
 func TestRule4SecondUpgradeFailsAtOnce(t *testing.T) {
 	inBubble(t, func(f fixture) {
 		a, b := f.connect(shared(1)), f.connect(shared(1))
