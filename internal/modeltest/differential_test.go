@@ -2,6 +2,7 @@ package modeltest
 
 import (
 	"errors"
+	"flag"
 	"fmt"
 	"maps"
 	"slices"
@@ -16,7 +17,11 @@ import (
 	"github.com/lockkit/lockkit/internal/testenv"
 )
 
-const deadlockTimeout = time.Millisecond
+const (
+	deadlockTimeout = time.Millisecond
+	// stepTimeout is met only by a difference, but then on each of rapid's reruns.
+	stepTimeout = 10 * time.Second
+)
 
 func TestFakeMatchesPostgres(t *testing.T) {
 	testenv.EachDriver(t, func(t *testing.T, driver string) {
@@ -33,12 +38,15 @@ func TestFakeMatchesPostgres(t *testing.T) {
 		})
 		seen["reordered"] = int(pg.reordered.Load())
 		t.Logf("calls compared: %v", seen)
+		if t.Failed() || flag.Lookup("rapid.seed").Value.String() != defaultSeed {
+			return
+		}
 		for _, rare := range []string{
 			"wait: ok [true] after pending", "wait: ok [false] after pending", "wait: ok [false]", "wait: deadlock",
 			"lock: ok [true] after pending", "lock: ok [false]", "lock: deadlock", "lock: under REPE", "lock: 25P02",
 			"exec: 3B001", "commit: committed false", "terminate: lock lost", "reordered",
 		} {
-			if seen[rare] == 0 && !t.Failed() {
+			if seen[rare] == 0 {
 				t.Errorf("no script reached %q, only %q", rare, slices.Sorted(maps.Keys(seen)))
 			}
 		}
@@ -97,7 +105,7 @@ func awaitState(pg *postgres, w *world, want state) (state, error) {
 	unchecked := func(e entry) bool { return !e.granted && !pg.hasChecked(int(w.actors[e.actor].pid.Load()), e.Key) }
 	for start := time.Now(); ; {
 		outcomes := w.outcomes()
-		wrong := time.Since(start) > testenv.Timeout
+		wrong := time.Since(start) > stepTimeout
 		for i, got := range outcomes {
 			wrong = wrong || got != pending && got != want.outcomes[i]
 		}
