@@ -33,7 +33,7 @@ func openDatabase(dsn *pflag.Flag, opts ...advisory.Option) (database, error) {
 	config.ApplicationName = cmp.Or(config.ApplicationName, fmt.Sprintf("lockkit %d@%s", os.Getpid(), host))
 	connector, err := pq.NewConnectorConfig(config)
 	if err != nil {
-		return database{}, usagef("%v", err)
+		return database{}, usagef("%v", cause(err))
 	}
 	pool := sql.OpenDB(connector)
 	locker, err := advisory.New(sqlbackend.New(pool), opts...)

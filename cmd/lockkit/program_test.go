@@ -10,6 +10,7 @@ import (
 	"net"
 	"os"
 	"os/exec"
+	"os/signal"
 	"path/filepath"
 	"runtime/debug"
 	"slices"
@@ -26,6 +27,12 @@ import (
 var program string
 
 func TestMain(m *testing.M) {
+	// Under nohup or "&" children would inherit these as ignored, but not once they are caught.
+	for _, s := range endSignals {
+		if signal.Ignored(s) {
+			signal.Notify(make(chan os.Signal, 1), s)
+		}
+	}
 	dir, err := os.MkdirTemp("", "lockkit-cmd")
 	if err != nil {
 		panic(err)

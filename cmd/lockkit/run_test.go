@@ -78,6 +78,11 @@ func TestBusy(t *testing.T) {
 	s.awaitLocks(1)
 }
 
+func TestNameThatIsAURLIsShownWhole(t *testing.T) {
+	const name = "s3://bucket:9000/report"
+	newScene(t).start("run", name, "--", "lockkit", "run", "--try", name, "--", "true").exits(75, `lock "`+name+`" (key `, "is busy, held by")
+}
+
 func TestWaitsAndSaysForWhom(t *testing.T) {
 	s := newScene(t)
 	first := s.script("echo ready; read line")

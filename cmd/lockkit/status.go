@@ -39,17 +39,18 @@ func statusOf(err error) int {
 	return statusSystem
 }
 
-// cause drops the name of the library's method, which means nothing in a shell.
-func cause(err error) error {
+// cause words an error of the library, without the name of its method, which
+// means nothing in a shell.
+func cause(err error) string {
 	if e, ok := errors.AsType[*advisory.Error](err); ok {
-		return e.Err
+		err = e.Err
 	}
-	return err
+	return redact(err.Error())
 }
 
 // ending is how the command, or the wait for its lock, ended. lockkit ends
 // the same way, and says nothing.
-type ending struct { //nolint:errname // An error only so that it travels up like one.
+type ending struct {
 	code   int
 	signal syscall.Signal
 	// byKeyboard says that the signal came while the command had the terminal,

@@ -18,9 +18,9 @@ var (
 	plainWord       = regexp.MustCompile(`^[\w.-]*`)
 )
 
-// warn writes one line to standard error.
+// warn writes one line to standard error. Text from outside must come through redact.
 func warn(format string, args ...any) {
-	fmt.Fprintln(os.Stderr, "lockkit:", printable(redact(fmt.Sprintf(format, args...))))
+	fmt.Fprintln(os.Stderr, "lockkit:", printable(fmt.Sprintf(format, args...)))
 }
 
 func redact(text string) string {
