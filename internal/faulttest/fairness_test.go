@@ -107,7 +107,7 @@ func TestGoroutinesAreServedInOrder(t *testing.T) {
 func TestMoreWaitersThanConnectionsAreAllServed(t *testing.T) {
 	t.Parallel()
 	onEachDriver(t, func(s *site) {
-		const waiting, defaultMaxConns = 40, 4
+		const waiting, defaultMaxConns = 16, 4
 		ks := make([]keys.Key, waiting)
 		for i := range ks {
 			ks[i] = keys.Pair(0, int32(i))

@@ -2,6 +2,7 @@ package faulttest
 
 import (
 	"errors"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -36,7 +37,7 @@ func TestFloodOfLocksStopsShortOfTheServersTable(t *testing.T) {
 		all := advisory.Key(ks...)
 		for _, st := range allWaiters {
 			// A new Locker, which has yet to learn the server's limits.
-			s.wantError(st.name+" of all at once", st.once(s.timeout(testenv.Timeout), s.client(s.dsn), all), advisory.ErrLimit)
+			s.wantError(st.name+" of all at once", s.refused(s.start(s.Context(), s.client(s.dsn), st, all), testenv.Timeout), advisory.ErrLimit)
 			s.wantHeld()
 		}
 		c := s.client(s.dsn)
@@ -75,5 +76,29 @@ func TestFloodOfLocksStopsShortOfTheServersTable(t *testing.T) {
 		if logged := strings.TrimPrefix(server.Log(), startUp); logged != "" {
 			s.Errorf("the server logged:\n%.2000s", logged)
 		}
+	}, "max_connections=100")
+}
+
+func TestTableThatOthersFilledIsALimitToo(t *testing.T) {
+	t.Parallel()
+	onOwnServer(t, func(s *site, _ *testenv.Server) {
+		c := s.client(s.dsn)
+		h := s.take(c, viaLock, key(contested))
+		// Within the Locker's limit, and long enough that an error which quoted the keys would pass 30,000 bytes.
+		names := make([]string, 3000)
+		for i := range names {
+			names[i] = strconv.Itoa(i)
+		}
+		plain := s.plainConn()
+		s.exec(plain, `DO $$DECLARE n int := 0; BEGIN
+			BEGIN LOOP n := n + 1; PERFORM pg_advisory_lock(7, n); END LOOP; EXCEPTION WHEN out_of_memory THEN END;
+			PERFORM pg_advisory_unlock(7, i) FROM generate_series(1, 1000) AS i;
+		END$$`)
+		for _, st := range allWaiters {
+			s.wantError(st.name, s.refused(s.start(s.Context(), c, st, advisory.Name(names...)), defaultLease), advisory.ErrLimit)
+		}
+		s.exec(plain, `SELECT pg_advisory_unlock_all()`)
+		s.wantHeld(contested)
+		s.wantKept(h)
 	}, "max_connections=100")
 }

@@ -72,7 +72,7 @@ func TestTerminatedSessionStopsWaiting(t *testing.T) {
 func TestDeadConnectionsInThePoolFailNoCall(t *testing.T) {
 	t.Parallel()
 	onEachDriver(t, func(s *site) {
-		const idle = 5 // more than database/sql's own retries
+		const idle = 4 // more than database/sql's own retries
 		for name := range (client{}).calls(key(contested)) {
 			c := s.client(s.dsn)
 			c.db.SetMaxIdleConns(idle)

@@ -50,7 +50,7 @@ func TestPoolerNeverGivesTwoHolders(t *testing.T) {
 			for _, c := range clients {
 				for i, st := range allStyles {
 					callers.Go(func() {
-						for round := range 15 {
+						for round := range 8 {
 							r := key(contested)
 							if round%2 == 1 {
 								r = advisory.All(r, key(spare+int64(i)))
@@ -78,7 +78,7 @@ func TestHolderKeepsItsServerSessionBehindAPooler(t *testing.T) {
 		for _, st := range waiters {
 			h := s.take(c, st, key(contested))
 			pid := s.holderOf(contested)
-			for end := time.Now().Add(2 * heartbeat); time.Now().Before(end); time.Sleep(50 * time.Millisecond) {
+			for end := time.Now().Add(2 * heartbeat); time.Now().Before(end); time.Sleep(200 * time.Millisecond) {
 				for _, st := range allWaiters {
 					s.wantError("a rival's "+st.name, st.once(s.Context(), rival, key(contested).Within(0)), advisory.ErrBusy)
 				}

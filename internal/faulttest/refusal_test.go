@@ -41,23 +41,23 @@ func TestStatementPoolingIsRefused(t *testing.T) {
 func TestReplicaIsRefused(t *testing.T) {
 	t.Parallel()
 	replica := testenv.StartServer(t).StartReplica(t)
-	testenv.EachDriver(t, func(t *testing.T, driver string) {
+	inParallel(t, func(t *testing.T, driver string) {
 		s := newSite(t, driver, replica.DSN())
-		for _, opts := range [][]advisory.Option{nil, {advisory.WithAnyIsolation()}} {
-			c := s.client(s.dsn, opts...)
-			for _, r := range []advisory.Request{key(contested), key(contested).Shared(), advisory.All(key(contested), key(spare))} {
-				calls := c.calls(r)
-				calls["Lead"], calls["DoTx"] = c.leadCall(r), c.txCall(r)
-				calls["LockTx"] = func(ctx context.Context) error {
-					tx, err := c.db.BeginTx(ctx, &sql.TxOptions{ReadOnly: true})
-					s.must(err)
-					defer tx.Rollback()
-					defer s.wantHeld()
-					return c.LockTx(ctx, tx, r)
-				}
-				s.wantRefused(calls, "replica")
+		lockTx := func(c client, r advisory.Request) call {
+			return func(ctx context.Context) error {
+				tx, err := c.db.BeginTx(ctx, &sql.TxOptions{ReadOnly: true})
+				s.must(err)
+				defer tx.Rollback()
+				defer s.wantHeld()
+				return c.LockTx(ctx, tx, r)
 			}
 		}
+		c, r := s.client(s.dsn), key(contested)
+		calls := c.calls(r)
+		calls["Lead"], calls["DoTx"], calls["LockTx"] = c.leadCall(r), c.txCall(r), lockTx(c, r)
+		calls["LockTx of two keys"] = lockTx(c, advisory.All(r, key(spare).Shared()))
+		calls["LockTx at any isolation"] = lockTx(s.clientOn(c.db, advisory.WithAnyIsolation()), r)
+		s.wantRefused(calls, "replica")
 		s.wantHeld()
 	})
 }

@@ -70,10 +70,11 @@ func TestCutOffSessionLetsGoWhileItWaits(t *testing.T) {
 	onEachDriver(t, func(s *site) {
 		s.take(s.client(s.dsn), viaLock, key(bystander))
 		proxy := s.proxy(s.dsn)
-		h := s.take(s.client(proxy.DSN(), withShortLease), viaSession, key(contested))
+		const lease = 2 * shortLease // half of it goes on each slice of waiting
+		h := s.take(s.client(proxy.DSN(), advisory.WithLease(lease)), viaSession, key(contested))
 		second := async(func() error { return h.session.Lock(s.Context(), key(bystander)) })
 		s.awaitWaiter(bystander)
-		s.cutOff(proxy, h, shortLease+shortLease/2)
+		s.cutOff(proxy, h, lease+lease/2)
 		s.wantError("the wait", receive(s, "the end of the wait", second, 0), advisory.ErrLost)
 	})
 }

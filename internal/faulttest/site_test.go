@@ -94,7 +94,12 @@ func newClient(db *sql.DB, opts ...advisory.Option) (client, error) {
 	return client{Locker: locker, db: db}, err
 }
 
-func (s *site) open(dsn string) *sql.DB { return testenv.Open(s.T, s.driver, dsn) }
+// open keeps more idle connections than usual: starting a server process is the dearest thing that tests do.
+func (s *site) open(dsn string) *sql.DB {
+	db := testenv.Open(s.T, s.driver, dsn)
+	db.SetMaxIdleConns(8)
+	return db
+}
 
 func (s *site) openPgxpool(dsn string) *sql.DB {
 	pool, err := pgxpool.New(context.Background(), testenv.WithParam(dsn, "pool_max_conns", "10"))

@@ -13,7 +13,7 @@ import (
 func (s *site) wantYoungTransactions() {
 	s.Helper()
 	const bound = 2*heartbeat + slack
-	for end := time.Now().Add(bound + heartbeat); time.Now().Before(end); time.Sleep(100 * time.Millisecond) {
+	for end := time.Now().Add(bound + heartbeat); time.Now().Before(end); time.Sleep(250 * time.Millisecond) {
 		oldest := time.Duration(ask[int64](s, `SELECT (extract(epoch FROM max(clock_timestamp() - coalesce(xact_start, now()))) * 1e9)::int8`+
 			otherSessions+` AND application_name = 'lockkit'`))
 		if oldest > bound {

@@ -93,7 +93,8 @@ func (p *Proxy) silence() {
 }
 
 // Restore ends the silence and delivers what was held back, in order, as TCP
-// would. It also cancels a SilenceBefore or SilenceAfter that has not matched.
+// would; a connection that began and ended in the silence is dropped. It also
+// cancels a SilenceBefore or SilenceAfter that has not matched.
 func (p *Proxy) Restore() {
 	p.mu.Lock()
 	defer p.mu.Unlock()

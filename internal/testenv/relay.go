@@ -23,9 +23,10 @@ type packet struct {
 // relay carries one connection until both directions have closed.
 func (p *Proxy) relay(client net.Conn) {
 	defer p.closeAtEnd(client)()
-	var midBurst atomic.Bool
+	var midBurst, closed atomic.Bool
 	requests := p.receive(client, func(data []byte) {
 		if data == nil {
+			closed.Store(true)
 			p.conns.Add(-1)
 		} else if !midBurst.Swap(true) {
 			p.roundTrips.Add(1)
@@ -33,7 +34,8 @@ func (p *Proxy) relay(client net.Conn) {
 	})
 	defer drain(requests, client)
 
-	if !p.admit(nil) {
+	// On a real network, one that was given up during a silence never completed its handshake.
+	if heldBack := p.check(nil) != nil; !p.admit(nil) || (heldBack && closed.Load()) {
 		return
 	}
 	server, err := p.dial()
