@@ -14,7 +14,7 @@ import (
 func TestSuitePassesAnOddButLegalBackend(t *testing.T) {
 	const latency = 7 * time.Millisecond
 	conformance.Run(t, alteredHarness(func(a *altered) {
-		a.SetDeadlockTimeout(3 * time.Second)
+		a.SetDeadlockTimeout(15 * time.Second) // the most that the manual allows
 		a.lease = func(d time.Duration) time.Duration { return d * 3 / 2 }
 		a.terminate = func(pid int) { time.AfterFunc(10*latency, func() { a.Terminate(pid) }) }
 		a.entries = func(entries []backend.Entry) []backend.Entry {
