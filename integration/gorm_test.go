@@ -90,7 +90,7 @@ func TestWhyGORMIsUnwrapped(t *testing.T) {
 	}
 
 	err := locker.LockTx(ctx, wrapper, advisory.Name("a", "b"))
-	t.Log(err)
+	wantErr(t, err, advisory.ErrInvalid)
 	if refusal, ok := errors.AsType[*pgconn.PgError](err); !ok || refusal.Code != "42601" {
 		t.Errorf("got %v, want the server's refusal to prepare several statements", err)
 	}

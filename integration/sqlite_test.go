@@ -85,7 +85,6 @@ func TestPostgresBackendRefusesSQLite(t *testing.T) {
 			ctx, cancel := context.WithTimeout(t.Context(), testenv.Timeout)
 			defer cancel()
 			err := c(ctx, locker, db)
-			t.Log(err)
 			if _, ok := errors.AsType[sqlite3.Error](err); !ok || !strings.Contains(err.Error(), "PostgreSQL") || ctx.Err() != nil {
 				t.Errorf("got %v, want a prompt error that names PostgreSQL and wraps the driver's", err)
 			}
