@@ -11,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strconv"
 	"sync"
 	"time"
@@ -23,12 +24,15 @@ import (
 )
 
 const (
-	chaosKeys = 64
-	// hotKeys get half of the quick calls.
-	hotKeys = 4
+	chaosKeys = 512
+	// hotKeys, the first ones, nearly always have a queue.
+	hotKeys = 8
 	// slowKeys, the last ones, are held for long enough that every fault finds a holder and a waiter.
-	slowKeys     = 3
-	quickWorkers = 12
+	slowKeys = 3
+
+	// Patient workers all end up behind a frozen holder; hasty ones keep the batches full meanwhile.
+	patientWorkers = 6
+	hastyWorkers   = 16
 
 	cellsFile      = "cells"
 	historyPattern = "history-*"
@@ -107,7 +111,7 @@ func retry(attempt func() error) error {
 // proveWorking takes every key.
 func (w workshop) proveWorking() error {
 	everything := task{style: viaLock, timeout: testenv.Timeout / 2, within: time.Hour}
-	for k := range uint8(chaosKeys) {
+	for k := range uint16(chaosKeys) {
 		everything.keys = append(everything.keys, k)
 	}
 	return retry(func() error { return errors.Join(w.perform(everything)) })
@@ -116,33 +120,33 @@ func (w workshop) proveWorking() error {
 // task is one call.
 type task struct {
 	style           style
-	keys            []uint8
+	keys            []uint16
 	shared          bool
 	timeout, within time.Duration
 	work            time.Duration
 }
 
-func workerKinds() []func(*rand.Rand) task {
-	kinds := []func(*rand.Rand) task{slowTask, pacedTask(viaSession), pacedTask(viaDoTx)}
-	for range quickWorkers {
-		kinds = append(kinds, quickTask)
-	}
-	return kinds
+type taskMaker func(*rand.Rand) task
+
+func workerKinds() []taskMaker {
+	kinds := []taskMaker{slowTask, pacedTask(viaSession), pacedTask(viaDoTx)}
+	kinds = append(kinds, slices.Repeat([]taskMaker{patientTask}, patientWorkers)...)
+	return append(kinds, slices.Repeat([]taskMaker{hastyTask}, hastyWorkers)...)
 }
 
 func upTo(rng *rand.Rand, d time.Duration) time.Duration { return time.Duration(rng.Int64N(int64(d))) }
 
-func quickTask(rng *rand.Rand) task {
+func patientTask(rng *rand.Rand) task {
 	const quickKeys = chaosKeys - slowKeys
 	t := task{style: viaLock, shared: rng.IntN(5) == 0, timeout: time.Second, within: time.Hour}
 	first := rng.IntN(quickKeys)
 	if rng.IntN(2) == 0 {
 		first %= hotKeys
 	}
-	t.keys = []uint8{uint8(first)}
+	t.keys = []uint16{uint16(first)}
 	switch rng.IntN(20) {
 	case 0, 1:
-		t.keys = append(t.keys, uint8((first+1+rng.IntN(quickKeys-1))%quickKeys))
+		t.keys = append(t.keys, uint16((first+1+rng.IntN(quickKeys-1))%quickKeys))
 	case 2, 3:
 		t.within = 0
 	case 4:
@@ -156,21 +160,27 @@ func quickTask(rng *rand.Rand) task {
 	return t
 }
 
+func hastyTask(rng *rand.Rand) task {
+	t := patientTask(rng)
+	t.keys, t.within = []uint16{uint16(hotKeys + rng.IntN(chaosKeys-slowKeys-hotKeys))}, 0
+	return t
+}
+
 func slowTask(rng *rand.Rand) task {
 	return task{
-		style: holders[rng.IntN(len(holders))], keys: []uint8{uint8(chaosKeys - 1 - rng.IntN(slowKeys))},
+		style: holders[rng.IntN(len(holders))], keys: []uint16{uint16(chaosKeys - 1 - rng.IntN(slowKeys))},
 		timeout: 3 * time.Second, within: time.Hour, work: upTo(rng, 400*time.Millisecond),
 	}
 }
 
 // pacedTask is for the styles that cost the server a transaction or a session for each call.
-func pacedTask(st style) func(*rand.Rand) task {
+func pacedTask(st style) taskMaker {
 	return func(rng *rand.Rand) task {
 		time.Sleep(upTo(rng, 50*time.Millisecond))
-		t := quickTask(rng)
+		t := patientTask(rng)
 		if t.style = st; st.name == viaDoTx.name {
 			// A transaction has no lease, so a frozen one would stop all work on a hot key.
-			t.keys = []uint8{uint8(chaosKeys - slowKeys - 1 - rng.IntN(hotKeys))}
+			t.keys = []uint16{uint16(chaosKeys - slowKeys - 1 - rng.IntN(hotKeys))}
 		}
 		return t
 	}

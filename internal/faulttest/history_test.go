@@ -40,7 +40,7 @@ func int64At(b []byte, i int) int64 { return int64(binary.LittleEndian.Uint64(b[
 type span struct {
 	began, ended int64
 	saw          cell
-	key          uint8
+	key          uint16
 	shared       bool
 	// confirmed says that the call returned nil. No promise covers the others.
 	confirmed bool
@@ -48,12 +48,12 @@ type span struct {
 	first bool
 }
 
-const spanSize = 36
+const spanSize = 37
 
 func (s span) appendTo(b []byte) []byte {
 	b = binary.LittleEndian.AppendUint64(b, uint64(s.began))
 	b = binary.LittleEndian.AppendUint64(b, uint64(s.ended))
-	b = append(s.saw.appendTo(b), s.key)
+	b = binary.LittleEndian.AppendUint16(s.saw.appendTo(b), s.key)
 	for _, flag := range [...]bool{s.shared, s.confirmed, s.first} {
 		if b = append(b, 0); flag {
 			b[len(b)-1] = 1
@@ -65,7 +65,7 @@ func (s span) appendTo(b []byte) []byte {
 func decodeSpan(b []byte) span {
 	return span{
 		began: int64At(b, 0), ended: int64At(b, 1), saw: cell{count: int64At(b, 2), stamp: int64At(b, 3)},
-		key: b[32], shared: b[33] == 1, confirmed: b[34] == 1, first: b[35] == 1,
+		key: binary.LittleEndian.Uint16(b[32:]), shared: b[34] == 1, confirmed: b[35] == 1, first: b[36] == 1,
 	}
 }
 

@@ -12,8 +12,8 @@ import (
 	"github.com/lockkit/lockkit/keys"
 )
 
-// This test keeps both cores busy, so it is not parallel.
 func TestFloodOfLocksStopsShortOfTheServersTable(t *testing.T) {
+	t.Parallel()
 	const (
 		asked     = 100_000
 		lockTable = 64 * 100 // PostgreSQL's defaults
@@ -41,7 +41,7 @@ func TestFloodOfLocksStopsShortOfTheServersTable(t *testing.T) {
 			s.wantHeld()
 		}
 		c := s.client(s.dsn)
-		_, err := c.TryEach(s.timeout(testenv.Timeout), all)
+		_, err := c.TryEach(s.timeout(testenv.Timeout), advisory.Key(ks[:lockTable]...))
 		s.wantError("TryEach", err, advisory.ErrLimit)
 		s.wantHeld()
 
