@@ -11,8 +11,9 @@ import (
 const (
 	// maxInspections bounds the connections that inspections borrow at once.
 	maxInspections = 4
-	// maxStuckInspections bounds those left behind in a driver that ignores its context.
-	maxStuckInspections = 8
+	// Past maxStuckInspections left behind in a driver that ignores its
+	// context, each further one lengthens the pause before the next attempt.
+	maxStuckInspections = 7
 	minInspectTimeout   = 5 * time.Second
 )
 
@@ -25,10 +26,11 @@ func detached[T bool | []Entry](ctx context.Context, l *Locker, ask func(context
 	if err := l.usable(ctx); err != nil {
 		return none, err
 	}
-	if stuck := l.stuckInspections.Load(); stuck >= maxStuckInspections {
+	timeout := max(l.config.Lease, minInspectTimeout)
+	if stuck := l.stuckInspections.Load(); stuck > maxStuckInspections &&
+		time.Since(*l.lastStuck.Load()) < timeout*time.Duration(stuck-maxStuckInspections) {
 		return none, fmt.Errorf("the database is not answering: %d inspections are stuck on the network", stuck)
 	}
-	timeout := max(l.config.Lease, minInspectTimeout)
 	ctx, stop := l.untilClose(ctx)
 	defer stop()
 	timer := time.NewTimer(timeout)
@@ -64,6 +66,7 @@ func detached[T bool | []Entry](ctx context.Context, l *Locker, ask func(context
 // from when it counts as stuck instead.
 func (l *Locker) inspecting(timeout time.Duration) (end func()) {
 	overdue := time.AfterFunc(timeout, func() {
+		l.lastStuck.Store(new(time.Now()))
 		l.stuckInspections.Add(1)
 		<-l.inspections
 	})

@@ -6,6 +6,7 @@ import (
 	"database/sql/driver"
 	"errors"
 	"fmt"
+	"strings"
 	"sync/atomic"
 
 	"github.com/lockkit/lockkit/keys"
@@ -64,7 +65,8 @@ func (l *Locker) doTx(ctx context.Context, op string, db Beginner, r *Request, f
 		return p.errorAt(0, errNilCallback)
 	}
 	w := l.watch(ctx, p)
-	if i, err := l.checkTx(ctx, p, nil); err != nil {
+	joins, i, err := l.checkTx(ctx, p, nil)
+	if err != nil {
 		return w.failed(p, i, err)
 	}
 	if err := l.mux.Enter(); err != nil {
@@ -79,7 +81,7 @@ func (l *Locker) doTx(ctx context.Context, op string, db Beginner, r *Request, f
 	}
 	defer w.ended(0, len(p.locks), nil)
 	defer tx.Rollback() // for a failed lock and for a panic
-	if err := l.lockTx(ctx, tx, p, w); err != nil {
+	if err := l.lockTx(ctx, tx, p, joins, w); err != nil {
 		return w.failed(p, 0, err)
 	}
 	w.granted(0, len(p.locks))
@@ -128,8 +130,8 @@ func explainBegin(err error) error {
 	switch {
 	case errors.As(err, &server) && server.SQLState() == "0A000":
 		return fmt.Errorf("%w: the server seems to be a read replica (a hot standby): %w", ErrUnsupported, err)
-	case errors.As(err, &server) && server.SQLState() == "08P01":
-		return fmt.Errorf("%w: the pooler refused a transaction: %w", ErrUnsupported, err)
+	case errors.As(err, &server) && strings.Contains(err.Error(), "statement pooling"):
+		return fmt.Errorf("%w: the pooler is in statement mode: %w", ErrUnsupported, err)
 	case errors.Is(err, driver.ErrBadConn):
 		return fmt.Errorf("beginning a transaction closed the connection, as a pooler in statement mode does: %w", err)
 	}

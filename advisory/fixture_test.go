@@ -5,8 +5,10 @@ import (
 	"errors"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/lockkit/lockkit/advisory"
+	"github.com/lockkit/lockkit/backend"
 	"github.com/lockkit/lockkit/backend/memory"
 )
 
@@ -24,7 +26,12 @@ func inWorld(t *testing.T, test func(w world)) {
 
 func (w world) process(opts ...advisory.Option) *advisory.Locker {
 	w.Helper()
-	locker, err := advisory.New(w.fake, opts...)
+	return w.processOn(w.fake, opts...)
+}
+
+func (w world) processOn(b backend.Backend, opts ...advisory.Option) *advisory.Locker {
+	w.Helper()
+	locker, err := advisory.New(b, opts...)
 	w.must(err)
 	w.Cleanup(func() { w.must(locker.Close()) })
 	return locker
@@ -55,6 +62,14 @@ func (w world) wantIs(err, want error) {
 	w.Helper()
 	if !errors.Is(err, want) {
 		w.Fatalf("got error %v, want %v", err, want)
+	}
+}
+
+func (w world) takesAtMost(limit time.Duration, call func() error) {
+	w.Helper()
+	began := time.Now()
+	if w.must(call()); time.Since(began) > limit {
+		w.Errorf("the call took %v of the fake clock, want at most %v", time.Since(began), limit)
 	}
 }
 

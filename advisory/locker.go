@@ -4,6 +4,7 @@ import (
 	"context"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/lockkit/lockkit/backend"
 	"github.com/lockkit/lockkit/internal/mux"
@@ -23,6 +24,7 @@ type Locker struct {
 
 	inspections      chan struct{} // a semaphore
 	stuckInspections atomic.Int32
+	lastStuck        atomic.Pointer[time.Time]
 }
 
 // New returns a Locker on b. It does no I/O.

@@ -114,6 +114,19 @@ func TestObserverMayCallTheLocker(t *testing.T) {
 	})
 }
 
+func TestObserverMayUnlockWhatWasLost(t *testing.T) {
+	inWorld(t, func(w world) {
+		locks, unlocked := make(chan *advisory.Lock, 1), make(chan error)
+		locks <- w.lock(w.process(advisory.WithObserver(func(_ context.Context, e advisory.Event) {
+			if e.Kind == advisory.Lost {
+				unlocked <- (<-locks).Unlock()
+			}
+		})), advisory.Name("job"))
+		w.fake.Name("job").Drop(w)
+		w.wantIs(<-unlocked, advisory.ErrLost)
+	})
+}
+
 func TestObserverThatPanicsLeaksNothing(t *testing.T) {
 	for _, kind := range []advisory.EventKind{advisory.Waiting, advisory.Granted} {
 		inWorld(t, func(w world) {

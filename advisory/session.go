@@ -67,11 +67,12 @@ func (s *Session) lock(ctx context.Context, op string, r *Request) error {
 		return err
 	}
 	w := l.watch(ctx, p)
-	if _, i, err := l.vet(ctx, p, 1, s.is); err != nil {
+	joins, i, err := l.vet(ctx, p, 1, s.is)
+	if err != nil {
 		return w.failed(p, i, err)
 	}
 	defer w.doneWaiting()
-	if i, err := s.session.Lock(ctx, mux.Request{Locks: p.locks, Wait: p.wait, OnWait: w.onWait()}); err != nil {
+	if i, err := s.session.Lock(ctx, mux.Request{Locks: p.locks, Wait: p.wait, Joins: joins, OnWait: w.onWait()}); err != nil {
 		return w.failed(p, i, err)
 	}
 	if l.config.observe != nil {

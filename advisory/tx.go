@@ -4,9 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/lockkit/lockkit/backend"
+	"github.com/lockkit/lockkit/internal/mux"
+	"github.com/lockkit/lockkit/keys"
 )
 
 // Tx is a transaction that can hold locks, such as *sql.Tx or *sqlx.Tx.
@@ -42,34 +45,33 @@ func (l *Locker) lockInTx(ctx context.Context, op string, tx Tx, r *Request) err
 		return p.errorAt(0, invalid("the transaction is nil"))
 	}
 	w := l.watch(ctx, p)
-	if i, err := l.checkTx(ctx, p, func(h holder) bool { return mayBeSameTx(h, tx) }); err != nil {
+	joins, i, err := l.checkTx(ctx, p, func(h holder) bool { return mayBeSameTx(h, tx) })
+	if err != nil {
 		return w.failed(p, i, err)
 	}
-	if err := l.lockTx(ctx, tx, p, w); err != nil {
+	if err := l.lockTx(ctx, tx, p, joins, w); err != nil {
 		return w.failed(p, 0, err)
 	}
 	w.granted(0, len(p.locks))
 	return nil
 }
 
-// checkTx finds what rules a transaction's request out before any I/O.
-func (l *Locker) checkTx(ctx context.Context, p *plan, isCaller func(holder) bool) (culprit int, err error) {
+// checkTx is vet for a transaction's request, which the mux never sees.
+func (l *Locker) checkTx(ctx context.Context, p *plan, isCaller func(holder) bool) (joins []bool, culprit int, err error) {
 	if err := l.usable(ctx); err != nil {
-		return 0, err
-	}
-	if _, culprit, err := l.vet(ctx, p, 1, isCaller); err != nil {
-		return culprit, err
+		return nil, 0, err
 	}
 	if len(p.locks) > 1 {
-		return 0, l.mux.Fits(len(p.locks))
+		if err := l.mux.Fits(len(p.locks)); err != nil {
+			return nil, 0, err
+		}
 	}
-	return 0, nil
+	return l.vet(ctx, p, 1, isCaller)
 }
 
 // lockTx tries first, so that only a call that has to wait pays for what a wait needs.
-func (l *Locker) lockTx(ctx context.Context, tx Tx, p *plan, w *watch) error {
-	opts := backend.TxOptions{AnyIsolation: l.config.anyIsolation, AnySize: l.config.MaxLocks > 0}
-	if granted, err := l.askTx(ctx, tx, p, opts); granted || err != nil {
+func (l *Locker) lockTx(ctx context.Context, tx Tx, p *plan, joins []bool, w *watch) error {
+	if granted, err := l.askTx(ctx, tx, p, 0); granted || err != nil {
 		return err
 	}
 	if p.wait == 0 {
@@ -81,24 +83,50 @@ func (l *Locker) lockTx(ctx context.Context, tx Tx, p *plan, w *watch) error {
 	defer stop()
 	// The driver's way to honour a deadline ruins the transaction, and leaves
 	// a ghost in the queue if its cancel request is lost. So the server goes first.
-	opts.Wait = p.wait
-	if deadline, ok := ctx.Deadline(); ok && time.Until(deadline) <= p.wait {
+	wait := p.wait
+	deadline, hasDeadline := ctx.Deadline()
+	deadlineFirst := hasDeadline && time.Until(deadline) <= wait
+	if deadlineFirst {
 		left := time.Until(deadline)
-		opts.Wait = max(0, left-min(left/4, deadlineMargin))
+		wait = max(0, left-min(left/4, deadlineMargin))
 	}
-	if granted, err := l.askTx(ctx, tx, p, opts); granted || err != nil {
+	for ; joins != nil && wait > mux.JoinPatience; wait -= mux.JoinPatience {
+		if granted, err := l.askTx(ctx, tx, p, mux.JoinPatience); granted || err != nil {
+			return err
+		}
+		if l.behindWriter(ctx, p, joins) {
+			return mux.ErrBehindWriter
+		}
+	}
+	if granted, err := l.askTx(ctx, tx, p, wait); granted || err != nil {
 		return err
 	}
-	if opts.Wait == p.wait {
+	if !deadlineFirst {
 		return ErrBusy
 	}
 	<-ctx.Done()
 	return endOf(ctx)
 }
 
+// behindWriter reports whether a writer is what keeps p from a lock in joins.
+func (l *Locker) behindWriter(ctx context.Context, p *plan, joins []bool) bool {
+	if !slices.Contains(joins, false) {
+		return true
+	}
+	var ks []keys.Key
+	for i, lock := range p.locks {
+		if joins[i] {
+			ks = append(ks, lock.Key)
+		}
+	}
+	entries, _ := l.Inspect(ctx, Key(ks...)) // without an answer the wait goes on
+	return slices.ContainsFunc(entries, func(e Entry) bool { return !e.Granted && e.Mode == Exclusive })
+}
+
 // askTx trusts no answer that came as ctx ended. A driver can report success
 // while it closes the connection for the cancel, which frees the lock again.
-func (l *Locker) askTx(ctx context.Context, tx Tx, p *plan, opts backend.TxOptions) (bool, error) {
+func (l *Locker) askTx(ctx context.Context, tx Tx, p *plan, wait time.Duration) (bool, error) {
+	opts := backend.TxOptions{Wait: wait, AnyIsolation: l.config.anyIsolation, AnySize: l.config.MaxLocks > 0}
 	granted, err := l.backend.LockTx(ctx, tx, p.locks, opts)
 	switch {
 	case err != nil:

@@ -7,6 +7,10 @@ import (
 	"time"
 )
 
+// reportPatience is how long an Unlock waits for the report of a loss that is
+// under way. It cannot wait for ever, since the observer may be its caller.
+const reportPatience = 100 * time.Millisecond
+
 // watch reports one call's events to the observer, and its wait to a backend
 // that counts waiters. It is nil when neither exists, and its methods then do nothing.
 type watch struct {
@@ -20,9 +24,8 @@ type watch struct {
 	// mu keeps a loss, which comes from another goroutine, in order with the rest.
 	mu        sync.Mutex
 	grantedAt time.Time
-	earlyLoss error // came before the grant was announced
-	// end makes an Unlock wait for the report of a loss that is under way.
-	end sync.Once
+	earlyLoss error         // came before the grant was announced
+	reported  chan struct{} // made when the end is first reported, and closed when that is done
 }
 
 func (l *Locker) watch(ctx context.Context, p *plan) *watch {
@@ -110,15 +113,23 @@ func (w *watch) ended(from, to int, loss error) {
 		return
 	}
 	w.mu.Lock()
-	grantedAt := w.grantedAt
+	grantedAt, underWay := w.grantedAt, w.reported
 	if grantedAt.IsZero() {
 		w.earlyLoss = loss
+	} else if underWay == nil {
+		w.reported = make(chan struct{})
+		defer close(w.reported)
 	}
 	w.mu.Unlock()
-	if grantedAt.IsZero() {
-		return
+	switch {
+	case underWay != nil:
+		select {
+		case <-underWay:
+		case <-time.After(reportPatience):
+		}
+	case !grantedAt.IsZero():
+		w.emitEnd(from, to, grantedAt, loss)
 	}
-	w.end.Do(func() { w.emitEnd(from, to, grantedAt, loss) })
 }
 
 func (w *watch) emitEnd(from, to int, grantedAt time.Time, loss error) {

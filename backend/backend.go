@@ -9,7 +9,8 @@
 //  1. A request is granted at once if its session already holds that mode, or
 //     if it conflicts with no other session's lock and with no waiter.
 //  2. Otherwise it joins the tail, except that a holder's request goes ahead
-//     of the waiters that the holder blocks.
+//     of the waiters that the holder blocks. Whether a holder's try in the
+//     other mode does too depends on the server's version.
 //  3. After a release, or when a waiter leaves, every waiter that conflicts
 //     with no holder and no earlier waiter is granted.
 //  4. A waiter looks for a deadlock once, after [Limits.DeadlockTimeout]. A
@@ -51,6 +52,7 @@ type Backend interface {
 	// After false, ErrIsolation or ErrLimit the transaction is usable and as
 	// it was. After ErrDeadlock it is aborted. If ctx ends the wait, the
 	// transaction may be ruined, but the wait must leave the server's queue.
+	// On a finished transaction the error matches sql.ErrTxDone.
 	LockTx(ctx context.Context, tx Tx, locks []Lock, opts TxOptions) (bool, error)
 
 	// Held reports whether anyone holds any of ks, in any mode and scope.
@@ -75,14 +77,14 @@ type Conn interface {
 	Limits() Limits
 
 	// Apply frees release and then tries each of try, in order, in one round
-	// trip and without waiting. It sets granted[i] to the outcome of try[i].
+	// trip and without waiting. It sets every granted[i] to try[i]'s outcome.
 	// With nothing to do it still asks the server whether the session lives.
 	// After an error other than ErrLost, release is freed and none of try is held.
 	Apply(release, try []Lock, granted []bool) error
 
-	// Wait queues for l until it is granted, d (positive) has passed, or
-	// another session calls Interrupt. Unless it reports true, l is not held
-	// and the session has left the queue. A deadlock's victim gets ErrDeadlock.
+	// Wait queues for l until it is granted, d (positive, up to Forever) has
+	// passed, or another session calls Interrupt. Unless it reports true, l is
+	// not held and the session has left the queue. A deadlock's victim gets ErrDeadlock.
 	Wait(l Lock, d time.Duration) (bool, error)
 
 	// PID returns the number by which [Entry] and Interrupt know this session.

@@ -3,6 +3,7 @@ package mux
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/lockkit/lockkit/backend"
@@ -11,6 +12,15 @@ import (
 // maxRestarts bounds how often a request starts again because a session ended
 // under the part that it already had.
 const maxRestarts = 3
+
+// JoinPatience is how long a reader waits for a lock that its ancestor shares
+// on another session. Only a writer can be in its way, and that writer waits
+// for the ancestor; but one that waits in slices soon steps aside.
+const JoinPatience = 2 * time.Second
+
+// ErrBehindWriter ends such a wait.
+var ErrBehindWriter = fmt.Errorf("%w: a writer is queued between this reader and the holder that its context descends from",
+	backend.ErrDeadlock)
 
 // Request is what an owner asks for.
 type Request struct {
@@ -28,6 +38,8 @@ type Request struct {
 	// locked, when it first has to wait. It gets the index of the lock.
 	OnWait func(i int)
 }
+
+func (r *Request) joins(i int) bool { return r.Joins != nil && r.Joins[i] }
 
 // acquisition is one call's progress through a Request. Its methods run with m.mu held.
 type acquisition struct {
@@ -123,12 +135,15 @@ func (m *Mux) activate(h *Hold, r *Request) {
 
 func (a *acquisition) enqueue(i int, patient bool) *claim {
 	c := &a.h.claims[i]
-	a.m.enqueue(c, patient && a.Wait > 0 && !a.timedUp, a.Joins != nil && a.Joins[i])
+	a.m.enqueue(c, patient && a.Wait > 0 && !a.timedUp, a.joins(i))
 	return c
 }
 
 func (a *acquisition) wait(i int) error {
 	c := a.enqueue(i, true)
+	if a.joins(i) && c.queued() {
+		defer a.m.refuseAfter(JoinPatience, c, ErrBehindWriter).Stop()
+	}
 	if err := a.await(i, i+1); err != nil {
 		return err
 	}
@@ -218,7 +233,7 @@ func (m *Mux) AcquireEach(ctx context.Context, holds []*Hold, owners []Owner, r 
 	}
 	for i, h := range holds {
 		m.enrol(h, owners[i], r.Locks[i:i+1], len(holds))
-		m.enqueue(&h.claims[0], false, r.Joins != nil && r.Joins[i])
+		m.enqueue(&h.claims[0], false, r.joins(i))
 	}
 	for i, h := range holds {
 		a := acquisition{m: m, ctx: ctx, h: h}

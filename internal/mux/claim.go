@@ -45,6 +45,12 @@ func (q *queue) push(c *claim) {
 	q.tail = c
 }
 
+// pushFront puts c ahead of a queue that is not empty, as if it had come first.
+func (q *queue) pushFront(c *claim) {
+	c.prev, c.next, c.seq, c.state = nil, q.head, q.head.seq, blocked
+	q.head.prev, q.head = c, c
+}
+
 func (q *queue) remove(c *claim) {
 	if c.prev == nil {
 		q.head = c.next

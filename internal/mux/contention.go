@@ -10,10 +10,12 @@ const loneSlice = 2 * interruptAfter
 
 // contention is the state of a key that another session is in the way of.
 type contention struct {
-	since    time.Duration
-	pace     pace
-	observed time.Duration // when its holders were last looked at
-	eager    *list.Element // its place in Mux.eager
+	since         time.Duration
+	pace          pace
+	observed      time.Duration // when its holders were last looked at
+	writerSeen    time.Duration // when a probe last showed a writer waiting
+	eager         *list.Element // its place in Mux.eager
+	moved, moving bool          // see movesOff
 
 	due       time.Duration // of its next poll
 	pollIndex int           // in the schedule, or -1
@@ -72,49 +74,62 @@ func (m *Mux) assignWaits(now time.Duration) {
 	}
 }
 
-// assignWait has a link wait on the server for k, if one can be spared.
-//
-// One link always stays out of the server's queues, to take tries. A lock won
-// by waiting occupies its link, perhaps for ever, so a key with a steady
-// holder also leaves a link for the keys that change hands.
-func (m *Mux) assignWait(k *key, now time.Duration) bool {
-	p, c := &m.pool, k.contention
-	var chosen *link
-	waits, available, free := 0, 0, p.budget-len(p.links)
-	for _, l := range p.links {
+// census counts the links that wait, and those that are free or could be opened.
+func (m *Mux) census() (waits, spare int, free *link) {
+	spare = m.pool.budget - len(m.pool.links)
+	for _, l := range m.pool.links {
 		switch {
 		case l.wait != nil:
 			waits++
 		case l.free():
-			chosen = l
-			free++
-			available++
-		case l.available():
-			available++
+			free = l
+			spare++
 		case l.state == connecting:
-			free++
+			spare++
 		}
 	}
-	maxWaits, minFree := max(1, p.budget-1), 1
-	if c.pace.steady && p.budget > 1 {
-		maxWaits, minFree = max(1, p.budget-2), 2
-	}
-	if waits >= maxWaits || free < minFree {
+	return waits, spare, free
+}
+
+// assignWait has a link wait on the server for k, if one can be spared. One
+// link always stays out of the server's queues, to take tries.
+func (m *Mux) assignWait(k *key, now time.Duration) bool {
+	p := &m.pool
+	waits, spare, chosen := m.census()
+	if waits >= max(1, p.budget-1) || spare < 1 {
 		return false
 	}
-	if chosen == nil || (available == 1 && m.hasWork()) {
+	if chosen == nil || (m.hasWork() && m.availableLinks() == 1) || (waits > 0 && m.escorting()) {
 		m.grow()
 		return false
 	}
 
-	w := &serverWait{key: k, lock: k.lock(), began: now, slice: loneSlice}
-	if p.budget > 1 {
-		w.slice, w.survey = c.pace.slice(m.terms.slice(p.limits.DeadlockTimeout)), true
-	}
+	w := &serverWait{key: k, lock: k.lock(), began: now, slice: loneSlice, survey: p.budget > 1}
 	m.polls.remove(k)
 	m.setEager(k, false)
 	k.phase, k.link, chosen.wait = waiting, chosen, w
+	if p.budget > 1 {
+		m.setSlice(w, k.contention.pace.slice(m.terms.slice(p.limits.DeadlockTimeout)))
+	}
 	chosen.rouse()
 	m.dispatch() // chosen may have been woken for other work
+	return true
+}
+
+// movesOff gives back a key that l has just won, if it should be tried on
+// another link instead, and reports whether it did.
+//
+// A key that had a steady holder is likely to be kept as long here, and on the
+// last free link it would leave every other key to poll. It moves only once:
+// if someone else takes it meanwhile, it changes hands after all.
+func (m *Mux) movesOff(l *link, k *key) bool {
+	c := k.contention
+	if _, spare, _ := m.census(); !c.pace.steady || c.moved || spare > 1 || m.availableLinks() < 2 {
+		return false
+	}
+	c.moved, c.moving = true, true
+	k.phase, k.handovers = held, maxHandovers
+	l.held++
+	l.release(k)
 	return true
 }

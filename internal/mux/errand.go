@@ -8,6 +8,7 @@ type errand struct {
 	// has finished without an error.
 	run      func(*link) error
 	seq      uint64
+	urgent   bool // no wait may start ahead of it
 	finished bool
 	err      error
 	signal   signal

@@ -21,9 +21,10 @@ const (
 
 // job is the one thing that a link has on the wire. Its slices are reused.
 type job struct {
-	kind, last jobKind
-	seq        uint64
-	began      time.Duration
+	kind, last  jobKind // last skips heartbeats
+	renewedLast bool
+	seq         uint64
+	began       time.Duration
 
 	// Who is waiting for the answer. Retiring the link answers them instead.
 	freed, tried, probed []*key
@@ -44,14 +45,16 @@ type job struct {
 func (l *link) take(now time.Duration) bool {
 	m, j := l.m, &l.job
 	serves := l.session == nil && m.hasWork() && m.serves(l)
+	// Where a round trip outlasts a heartbeat one is always due, so work goes between them.
+	overdue := j.renewedLast && (serves || len(l.releases)+len(l.confirms)+len(l.errands) > 0)
 	// Batches and the rest take turns, so that neither starves.
 	switch {
 	case l.wait != nil:
 		j.kind, j.wait = waitJob, l.wait
 		l.wait.began = now
 		l.renewed = now // a wait begins with a commit
-	case now >= l.renewed+m.terms.heartbeat:
-		if l.session == nil && l.free() && !serves && now >= l.used+idleAfter {
+	case now >= l.renewed+m.terms.heartbeat && !overdue:
+		if l.session == nil && l.free() && !serves && now >= l.used+idleAfter && !m.escorting() {
 			m.retire(l, nil)
 			return false
 		}
@@ -92,7 +95,9 @@ func (l *link) takeBatch(serves bool) bool {
 		k.phase, k.link = freeing, nil
 		// The server grants its own queue as it releases, so asking again in
 		// the same breath goes ahead of nobody.
-		if k.queue.head != nil {
+		if c := k.contention; c != nil && c.moving {
+			c.moving = false
+		} else if k.queue.head != nil {
 			j.addTry(k)
 		}
 	}
@@ -162,9 +167,9 @@ func (l *link) finish(now time.Duration) (callers int) {
 		return 0
 	}
 	kind := j.kind
-	j.kind, j.last, l.stalled = noJob, kind, false
+	j.kind, j.renewedLast, l.stalled = noJob, kind == renewJob, false
 	if kind != renewJob {
-		l.used = now
+		j.last, l.used = kind, now
 	}
 	switch kind {
 	case batchJob:

@@ -63,12 +63,29 @@ func (m *Mux) enqueue(c *claim, patient, joins bool) {
 	}
 	c.key, c.state, c.patient, c.seq, c.err = k, undecided, patient, m.seq, nil
 	c.hold.queued++
-	k.queue.push(c)
-	if joins && k.phase == held && k.mode == backend.Shared && k.holders > 0 {
+	switch {
+	case joins && k.phase == held && k.mode == backend.Shared && k.holders > 0:
+		k.queue.push(c)
 		c.grant()
 		return
+	case joins && patient && k.queue.head != nil:
+		k.queue.pushFront(c)
+	default:
+		k.queue.push(c)
 	}
 	m.advance(k)
+}
+
+// refuseAfter refuses c with err if it is still blocked after d.
+func (m *Mux) refuseAfter(d time.Duration, c *claim, err error) *time.Timer {
+	return time.AfterFunc(d, func() {
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		if k := c.key; c.state == blocked {
+			c.refuse(err)
+			m.advance(k)
+		}
+	})
 }
 
 // drop ends c, whether it is queued or granted. With settle, its Hold stays

@@ -53,6 +53,7 @@ func (m *Mux) expire(l *link) {
 	cause, margin := m.silence(), time.Duration(0)
 	if l.state == connecting {
 		cause = m.unreachable()
+		m.pool.unanswered++
 	}
 	if l.state == ready && l.holdsLocks() {
 		margin = m.terms.lease - m.terms.trust

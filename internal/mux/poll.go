@@ -126,6 +126,9 @@ func (m *Mux) observe(k *key, entries []backend.Entry, waited bool, now time.Dur
 	}
 }
 
+// writerGap is how long a writer may be out of the server's queue between two slices.
+const writerGap = 100 * time.Millisecond
+
 // probedReaders lets late readers join k, unless a writer is waiting for it.
 func (m *Mux) probedReaders(k *key, j *job, entries []backend.Entry, now time.Duration) {
 	writer := false
@@ -137,6 +140,9 @@ func (m *Mux) probedReaders(k *key, j *job, entries []backend.Entry, now time.Du
 		for c := k.queue.head; c != nil && c.lock.Mode == backend.Shared && c.seq < j.seq; c = k.queue.head {
 			c.refuse(j.err)
 		}
+	case !writer && k.contention != nil && now < k.contention.writerSeen+writerGap &&
+		k.queue.head != nil && k.queue.head.state == blocked:
+		m.schedulePoll(k, now)
 	case !writer:
 		m.endContention(k)
 		k.checked, k.handovers = now, 0
@@ -146,7 +152,7 @@ func (m *Mux) probedReaders(k *key, j *job, entries []backend.Entry, now time.Du
 		k.queue.refuseTries(backend.Shared, j.seq)
 		if head := k.queue.head; head != nil && head.patient {
 			k.queue.block()
-			m.beginContention(k, now)
+			m.beginContention(k, now).writerSeen = now
 			m.schedulePoll(k, now)
 		}
 	}

@@ -29,6 +29,7 @@ type pool struct {
 
 	goroutines int           // of all links, stuck ones included
 	stuck      int           // goroutines left in a driver
+	unanswered int           // attempts in a row that timed out
 	lastOpened time.Duration // the last real attempt
 	openAfter  time.Duration // no extra link before this, since one just failed
 	crowded    int
@@ -66,6 +67,15 @@ func (l *link) available() bool { return l.state == ready && l.wait == nil && !l
 
 // free reports whether l could wait on the server without keeping anyone waiting.
 func (l *link) free() bool { return l.available() && !l.occupied() && len(l.confirms) == 0 }
+
+func (m *Mux) availableLinks() (n int) {
+	for _, l := range m.pool.links {
+		if l.available() {
+			n++
+		}
+	}
+	return n
+}
 
 // spread is how many links may take new locks. A link that holds one cannot
 // wait, so one is kept back, and one more for each contended key.
@@ -137,7 +147,7 @@ func (m *Mux) grow() {
 // goroutines, each further one doubles the pause before the next attempt.
 func (m *Mux) refusal(now time.Duration) error {
 	p := &m.pool
-	if excess := p.stuck - 2*m.config.MaxConns - 2; excess > 0 && now-p.lastOpened < m.terms.connect<<min(excess, 8) {
+	if excess := min(p.stuck, p.unanswered) - 2*m.config.MaxConns - 2; excess > 0 && now-p.lastOpened < m.terms.connect<<min(excess, 8) {
 		return fmt.Errorf("the database is not answering: %d connections are stuck on the network", p.stuck)
 	}
 	return m.refreshBudget()
@@ -165,6 +175,7 @@ func (m *Mux) connected(l *link) {
 	}
 	now := m.now()
 	l.state, l.renewed, l.used = ready, now, now
+	m.pool.unanswered = 0
 	// It holds nothing until a later call is answered, so this may count from now.
 	l.expiry.Store(int64(now + m.terms.trust))
 	m.pool.limits = l.conn.Limits()

@@ -89,7 +89,9 @@ func (s *Session) submitNow(run func(*link) error) *errand {
 	if w := s.link.wait; w != nil && s.err == nil {
 		s.m.cutShort(w)
 	}
-	return s.submit(run)
+	e := s.submit(run)
+	e.urgent = true
+	return e
 }
 
 // complete waits for e, which the lease bounds.

@@ -14,7 +14,9 @@ type sessionLock struct {
 	s   *Session
 	ctx context.Context
 	Request
-	deadline time.Duration
+	deadline    time.Duration
+	waitEnds    time.Duration // for the lock that it is waiting for
+	stepPending bool          // the call stopped waiting for a step
 
 	// Written by the steps, with m.mu.
 	got       int // locks[:got] are held for this call
@@ -50,7 +52,7 @@ func (s *Session) Lock(ctx context.Context, r Request) (culprit int, err error) 
 // undo gives back what the call took, including what a step in progress still takes.
 func (c *sessionLock) undo() {
 	s := c.s
-	if c.abandoned = true; c.got == 0 && c.ctx.Err() == nil && !s.m.closed {
+	if c.abandoned = true; c.got == 0 && !c.stepPending {
 		return
 	}
 	e := s.submitNow(func(*link) error {
@@ -75,6 +77,12 @@ func (c *sessionLock) step(run func() error) func(*link) error {
 	}
 }
 
+func (c *sessionLock) await(ctx context.Context, step *errand) error {
+	err := c.s.m.awaitErrand(ctx, step)
+	c.stepPending = !step.finished
+	return err
+}
+
 func (c *sessionLock) keep(to int) {
 	for ; c.got < to; c.got++ {
 		c.s.held[c.Locks[c.got]]++
@@ -83,7 +91,7 @@ func (c *sessionLock) keep(to int) {
 
 func (c *sessionLock) try(from, to int) (next int, err error) {
 	s := c.s
-	err = s.m.awaitErrand(c.ctx, s.submitNow(c.step(func() error {
+	err = c.await(c.ctx, s.submitNow(c.step(func() error {
 		wanted := slices.DeleteFunc(slices.Clone(c.Locks[from:to]), func(l backend.Lock) bool { return s.held[l] > 0 })
 		if err := s.reserve(len(wanted)); err != nil {
 			return err
@@ -139,12 +147,27 @@ func (c *sessionLock) wait(i int) error {
 		c.OnWait = nil
 		m.unlocked(func() { onWait(i) })
 	}
-	c.pace = pace{}
+	c.pace, c.waitEnds = pace{}, c.deadline
+	timedOut := backend.ErrBusy
+	if limit := m.now() + JoinPatience; c.joins(i) && limit < c.deadline {
+		c.waitEnds, timedOut = limit, ErrBehindWriter
+	}
+	// A slice ends by itself in time, unless it is behind other goroutines' slices.
+	ctx := c.ctx
+	if c.waitEnds < backend.Forever-cleanupGrace {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, c.waitEnds-m.now()+cleanupGrace)
+		defer cancel()
+	}
 	for c.got == i {
-		if m.now() >= c.deadline {
-			return backend.ErrBusy
+		if m.now() >= c.waitEnds {
+			return timedOut
 		}
-		if err := m.awaitErrand(c.ctx, c.s.submit(c.step(c.waitOneSlice))); err != nil {
+		err := c.await(ctx, c.s.submit(c.step(c.waitOneSlice)))
+		if c.stepPending && c.ctx.Err() == nil && !m.closed {
+			return timedOut
+		}
+		if err != nil {
 			return err
 		}
 	}
@@ -158,18 +181,21 @@ func (c *sessionLock) waitOneSlice() error {
 		c.keep(c.got + 1)
 		return nil
 	}
+	if slices.ContainsFunc(l.errands, func(e *errand) bool { return e.urgent }) {
+		return nil // the caller queues again, behind it
+	}
 	if err := s.reserve(1); err != nil {
 		return err
 	}
 	now, deadlockTimeout := m.now(), l.conn.Limits().DeadlockTimeout
 	w := &serverWait{lock: lock, began: now, holding: len(s.held) > 0}
-	w.slice = c.pace.slice(m.terms.slice(deadlockTimeout))
+	m.setSlice(w, c.pace.slice(m.terms.slice(deadlockTimeout)))
 	if w.holding {
 		// Long enough for the server to find a deadlock, if the lease allows.
 		w.slice = min(max(w.slice, deadlockTimeout*3/2), m.terms.lease/2)
 	}
-	w.survey = w.slice < c.deadline-now
-	w.slice = max(time.Millisecond, min(w.slice, c.deadline-now))
+	w.survey = w.slice < c.waitEnds-now
+	w.slice = max(time.Millisecond, min(w.slice, c.waitEnds-now))
 
 	var err error
 	l.wait = w

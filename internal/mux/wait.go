@@ -1,6 +1,7 @@
 package mux
 
 import (
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -12,6 +13,10 @@ import (
 // about to be granted would make an interrupt miss, and the server log it.
 const interruptAfter = 10 * time.Millisecond
 
+// maxUnescorted is the longest slice that is left to end by itself when its
+// waiter has gone, which must take under two seconds.
+const maxUnescorted = 1500 * time.Millisecond
+
 // serverWait is one slice of waiting in the server's queue.
 type serverWait struct {
 	key   *key // nil for a Session
@@ -21,6 +26,8 @@ type serverWait struct {
 	holding bool
 	// survey asks for the key's holders if the slice goes unserved.
 	survey bool
+	// long says that it wants a link kept open that could interrupt it.
+	long bool
 
 	began time.Duration
 	cut   bool
@@ -41,6 +48,22 @@ func (w *serverWait) end() {
 	if w.timer != nil {
 		w.timer.Stop()
 	}
+}
+
+// setSlice gives w the length that it wants, if a link is there to interrupt
+// it. One that is opened only when needed may find the pool full.
+func (m *Mux) setSlice(w *serverWait, slice time.Duration) {
+	w.slice, w.long = slice, slice > maxUnescorted
+	if w.long && m.availableLinks() == 0 {
+		w.slice = maxUnescorted
+		m.grow()
+	}
+}
+
+// escorting reports whether the only available link is kept for a long wait.
+func (m *Mux) escorting() bool {
+	return m.availableLinks() == 1 &&
+		slices.ContainsFunc(m.pool.all(), func(l *link) bool { return l.wait != nil && l.wait.long })
 }
 
 // waitOnServer runs w, without m.mu.
@@ -121,7 +144,9 @@ func (m *Mux) finishWait(l *link, now time.Duration) {
 		m.reset(k)
 	case w.won:
 		l.renewSoon()
-		m.won(k, l, now)
+		if w.cut || !m.movesOff(l, k) {
+			m.won(k, l, now)
+		}
 	case w.cut:
 		m.reset(k)
 	default:

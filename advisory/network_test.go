@@ -1,0 +1,120 @@
+package advisory_test
+
+import (
+	"context"
+	"math/rand/v2"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/lockkit/lockkit/advisory"
+	"github.com/lockkit/lockkit/backend"
+	"github.com/lockkit/lockkit/keys"
+)
+
+// network delays a backend's calls. It can also make the connections opened so
+// far silent, so that their calls block as they do in lib/pq.
+type network struct {
+	backend.Backend
+	poolSize  int
+	roundTrip atomic.Int64
+	poolFull  atomic.Bool
+	era       atomic.Int32 // connections of an earlier one are silent
+	ended     <-chan struct{}
+}
+
+func (w world) network() *network { return &network{Backend: w.fake, ended: w.ctx.Done()} }
+
+func (n *network) Traits() (backend.Traits, error) { return backend.Traits{PoolSize: n.poolSize}, nil }
+
+func (n *network) Connect(ctx context.Context, lease time.Duration) (backend.Conn, error) {
+	if n.poolFull.Load() {
+		<-ctx.Done()
+		return nil, ctx.Err()
+	}
+	conn, err := n.Backend.Connect(ctx, lease)
+	return &distantConn{conn, n, n.era.Load()}, err
+}
+
+type distantConn struct {
+	backend.Conn
+	network *network
+	era     int32
+}
+
+func (c *distantConn) travel() {
+	if c.era != c.network.era.Load() {
+		<-c.network.ended
+	}
+	if half := time.Duration(c.network.roundTrip.Load() / 2); half > 0 {
+		time.Sleep(half + rand.N(half/10))
+	}
+}
+
+func (c *distantConn) Apply(release, try []backend.Lock, granted []bool) error {
+	c.travel()
+	defer c.travel()
+	return c.Conn.Apply(release, try, granted)
+}
+
+func (c *distantConn) Renew() error {
+	c.travel()
+	defer c.travel()
+	return c.Conn.Renew()
+}
+
+func (c *distantConn) Wait(l backend.Lock, d time.Duration) (bool, error) {
+	c.travel()
+	defer c.travel()
+	return c.Conn.Wait(l, d)
+}
+
+func (c *distantConn) Inspect(ks []keys.Key) ([]backend.Entry, error) {
+	c.travel()
+	defer c.travel()
+	return c.Conn.Inspect(ks)
+}
+
+func TestRoundTripsLongerThanAHeartbeatLeaveRoomForWork(t *testing.T) {
+	inWorld(t, func(w world) {
+		net := w.network()
+		lock := w.lock(w.processOn(net), advisory.Name("job"))
+		net.roundTrip.Store(int64(800 * time.Millisecond))
+		time.Sleep(time.Minute)
+		defer time.AfterFunc(time.Hour, func() { net.roundTrip.Store(0) }).Stop()
+		w.takesAtMost(2*time.Second, lock.Unlock)
+	})
+}
+
+func TestLockerWorksAfterAFailoverThatStrandedManySessions(t *testing.T) {
+	inWorld(t, func(w world) {
+		net := w.network()
+		locker := w.processOn(net)
+		for range 20 {
+			_, err := locker.Session(w.ctx)
+			w.must(err)
+		}
+		net.era.Add(1)
+		time.Sleep(20 * time.Second)
+		w.must(locker.TryDo(w.ctx, advisory.Name("job"), nothing))
+	})
+}
+
+func TestLongWaitIsCancelledThoughThePoolHasFilled(t *testing.T) {
+	inWorld(t, func(w world) {
+		net := w.network()
+		locker, other := w.processOn(net), w.process()
+		w.fake.Name("job").HoldShared() // two holders make the slices grow
+		w.lock(other, advisory.Name("job").Shared())
+		ctx, cancel := context.WithCancel(w.ctx)
+		done := start(func() error { return locker.Do(ctx, advisory.Name("job"), nothing) })
+		time.Sleep(time.Minute)
+
+		net.poolFull.Store(true)
+		cancel()
+		w.wantIs(<-done, context.Canceled)
+		if entries, err := other.Inspect(w.ctx); err != nil || len(entries) != 2 {
+			w.Errorf("got %+v, %v; want the two readers alone", entries, err)
+		}
+	})
+}
