@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"slices"
 	"strings"
 
 	"github.com/lockkit/lockkit/backend"
@@ -35,6 +36,7 @@ const (
 	stateUndefinedFunction  = "42883"
 	stateUndefinedObject    = "42704"
 	stateUndefinedColumn    = "42703"
+	stateNoPrivilege        = "42501"
 	stateUnknownDatabase    = "3D000"
 	stateUnknownRole        = "28000"
 	stateBadPassword        = "28P01"
@@ -60,6 +62,8 @@ func explain(err error) error {
 		return fmt.Errorf("%w: %w", backend.ErrDeadlock, err)
 	case stateOutOfMemory:
 		return fmt.Errorf("%w: the server's lock table is full: %w", backend.ErrLimit, err)
+	case stateNoPrivilege:
+		return fmt.Errorf("%w: %w", backend.ErrUnsupported, err)
 	case stateProtocolViolation:
 		if strings.Contains(err.Error(), "statement pooling") {
 			return fmt.Errorf("%w: %w", errStatementMode, err)
@@ -124,6 +128,13 @@ func interrupted(err error) bool {
 func retryable(err error) bool {
 	state := sqlState(err)
 	return state == stateCanceled || state == stateDuplicateStatement
+}
+
+// anotherConnMayWork reports whether err is the fault of one connection: it was
+// broken, ended by the server, or left in a transaction.
+func anotherConnMayWork(err error) bool {
+	state := sqlState(err)
+	return state == "" || retryable(err) || slices.Contains([]string{"08", "25", "57"}, state[:min(2, len(state))])
 }
 
 func sessionLost(err error) error {

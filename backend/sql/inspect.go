@@ -74,7 +74,7 @@ func (b *Backend) borrow(ctx context.Context, read func(*sql.Conn) error) error 
 			return err
 		}
 		destroy(pooled)
-		if attempts == 1 || ctx.Err() != nil {
+		if attempts == 1 || ctx.Err() != nil || !anotherConnMayWork(err) {
 			return explain(err)
 		}
 	}

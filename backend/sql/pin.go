@@ -79,7 +79,7 @@ func (b *Backend) Connect(ctx context.Context, lease time.Duration) (backend.Con
 				return nil, fmt.Errorf("%w: %w", errStatementMode, lastErr)
 			}
 		}
-		if lastErr = explain(lastErr); errors.Is(lastErr, backend.ErrUnsupported) {
+		if lastErr = explain(lastErr); errors.Is(lastErr, backend.ErrUnsupported) || !anotherConnMayWork(lastErr) {
 			return nil, lastErr
 		}
 	}
@@ -134,7 +134,16 @@ func (c *conn) Close() error {
 		destroy(c.pooled)
 		return c.lost
 	}
-	return c.unpin(tag + releaseAllSQL + unpinSQL)
+	if c.stmts == (statements{}) {
+		return c.unpin(tag + releaseAllSQL + unpinSQL)
+	}
+	// Locks go first. lib/pq closes a statement in two writes, and the server's
+	// lease does not run between them.
+	if _, err := c.pooled.ExecContext(context.WithoutCancel(c.ctx), tag+releaseAllSQL); err != nil {
+		destroy(c.pooled)
+		return sessionLost(err)
+	}
+	return c.unpin(tag + unpinSQL)
 }
 
 // unpin ends the transaction with sql and returns the connection to the pool.

@@ -52,12 +52,18 @@ var (
 // subtransaction, so giving up undoes the part that was taken and leaves the
 // caller's transaction as it was.
 func lockTxSQL(locks []backend.Lock, opts backend.TxOptions) string {
-	rows := new(opList).add(opTry, locks...).literalRows()
-	before, take, after := "", `IF EXISTS (SELECT FROM (`+rows+`) AS wanted WHERE NOT `+tryTxDispatch+`) THEN
+	// The keys stay outside the block, because an error quotes the statement
+	// inside it, and lib/pq hangs on an error of over 30,000 bytes.
+	rows, before := rowsOf(`current_setting('lockkit.ops')`, `current_setting('lockkit.keys')`), ""
+	if len(locks) > 1 {
+		ops, keys := new(opList).add(opTry, locks...).arrays()
+		before = `SELECT WHERE set_config('lockkit.ops', '` + ops + `', true) = set_config('lockkit.keys', '` + keys + `', true);`
+	}
+	take, after := `IF EXISTS (SELECT FROM (`+rows+`) AS wanted WHERE NOT `+tryTxDispatch+`) THEN
 	RAISE lock_not_available; END IF;`, ""
 	if opts.Wait > 0 {
 		// A statement's timeout is fixed when it starts, so lifting it takes a statement of its own.
-		before = `SELECT set_config('lockkit.saved', current_setting('statement_timeout'), true), set_config('statement_timeout', '0', true);`
+		before += `SELECT set_config('lockkit.saved', current_setting('statement_timeout'), true), set_config('statement_timeout', '0', true);`
 		take = waitTxSQL(locks, rows, opts.Wait)
 		after = `, set_config('statement_timeout', current_setting('lockkit.saved'), true)`
 	}

@@ -67,6 +67,19 @@ func TestMissingDatabaseEndsLead(t *testing.T) {
 	})
 }
 
+func TestPermanentRefusalCostsOneConnection(t *testing.T) {
+	onBothDrivers(t, func(d *database) {
+		d.exec(`REVOKE SELECT ON pg_locks FROM PUBLIC`)
+		proxy := testenv.StartProxy(d, d.dsn)
+		locker := newLocker(d.T, testenv.Open(d, d.driver, testenv.WithParam(proxy.DSN(), "role", "pg_signal_backend")))
+		err := locker.Lead(d.ctx, advisory.Name("job"), nothing)
+		wantCause(d, "Lead", err, "permission denied")
+		if trips := proxy.RoundTrips(); trips > 10 {
+			d.Errorf("finding that out took %d round trips", trips)
+		}
+	})
+}
+
 func TestClosedLocker(t *testing.T) {
 	onBothDrivers(t, func(d *database) {
 		locker, db := d.process()
