@@ -28,7 +28,7 @@ const (
 	// hotKeys, the first ones, nearly always have a queue.
 	hotKeys = 8
 	// slowKeys, the last ones, are held for long enough that every fault finds a holder and a waiter.
-	slowKeys = 3
+	slowKeys = 4
 
 	// Patient workers all end up behind a frozen holder; hasty ones keep the batches full meanwhile.
 	patientWorkers = 6
@@ -129,7 +129,7 @@ type task struct {
 type taskMaker func(*rand.Rand) task
 
 func workerKinds() []taskMaker {
-	kinds := []taskMaker{slowTask, pacedTask(viaSession), pacedTask(viaDoTx)}
+	kinds := []taskMaker{slowTask, slowTask, pacedTask(viaSession), pacedTask(viaDoTx)}
 	kinds = append(kinds, slices.Repeat([]taskMaker{patientTask}, patientWorkers)...)
 	return append(kinds, slices.Repeat([]taskMaker{hastyTask}, hastyWorkers)...)
 }

@@ -47,7 +47,7 @@ func (s *site) everydayUse(c client) {
 		s.exec(plain, `SELECT pg_advisory_lock($1)`, contested)
 		s.wantError(st.name, st.once(ctx, c, both.Within(0)), advisory.ErrBusy)
 		s.wantError(st.name, st.once(ctx, c, both.Within(100*time.Millisecond)), advisory.ErrBusy)
-		if st.name != viaDoTx.name { // the end of a transaction's context is its driver's business
+		if st.name != viaDoTx.name { // the driver cancels a transaction's statement, which is logged and may cost the connection
 			s.wantError(st.name, st.once(s.timeout(patience), c, both), context.DeadlineExceeded)
 			s.awaitEmptyQueue(contested, 2*time.Second)
 

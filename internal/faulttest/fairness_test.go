@@ -3,8 +3,8 @@ package faulttest
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -14,7 +14,7 @@ import (
 )
 
 // wantServedDespite has each of crowd take the contested key over and over,
-// and checks that a waiter of each style gets it meanwhile.
+// and checks that a waiter gets it meanwhile.
 func (s *site) wantServedDespite(st style, crowd ...func() error) {
 	stop := s.repeat(crowd...)
 	s.eventually("the crowd to arrive", func() bool { return len(s.sessionsOn(contested, true)) > 0 })
@@ -33,6 +33,24 @@ func TestWaiterIsServedDespiteABusyProcess(t *testing.T) {
 	})
 }
 
+// relayOfReaders is a process in which each reader arrives before the last one
+// leaves, so that the key comes free only if a new reader is turned away.
+func (s *site) relayOfReaders(reading time.Duration) (step func() error) {
+	c := s.client(s.dsn)
+	last, err := c.Lock(s.Context(), key(contested).Shared())
+	s.must(err)
+	return func() error {
+		time.Sleep(reading)
+		next, err := c.TryLock(context.Background(), key(contested).Shared())
+		if errors.Is(err, advisory.ErrBusy) {
+			err = nil
+		}
+		err = errors.Join(err, advisory.UnlockAll(last))
+		last = next
+		return err
+	}
+}
+
 func TestWriterIsServedDespiteAStreamOfReaders(t *testing.T) {
 	t.Parallel()
 	// Holds that are longer than a slice of waiting, and ones that are shorter.
@@ -40,21 +58,7 @@ func TestWriterIsServedDespiteAStreamOfReaders(t *testing.T) {
 		t.Run(reading.String(), func(t *testing.T) {
 			t.Parallel()
 			inEachStyle(t, waiters, func(s *site, st style) {
-				const each = 3
-				var (
-					readers []func() error
-					arrived atomic.Int64
-				)
-				for range 2 {
-					c := s.client(s.dsn)
-					readers = append(readers, slices.Repeat([]func() error{func() error {
-						if n := arrived.Add(1); n < 2*each { // staggered, so that the key is never free
-							time.Sleep(reading * time.Duration(n-1) / (2 * each))
-						}
-						return viaLock.around(context.Background(), c, key(contested).Shared(), func() { time.Sleep(reading) })
-					}}, each)...)
-				}
-				s.wantServedDespite(st, readers...)
+				s.wantServedDespite(st, s.relayOfReaders(reading), s.relayOfReaders(reading*2/3))
 			})
 		})
 	}
@@ -64,13 +68,14 @@ func TestWaiterIsServedAmongPlainClientsThatHoldForASecond(t *testing.T) {
 	t.Parallel()
 	inEachStyle(t, allWaiters, func(s *site, st style) {
 		// Each rejoins the queue as it releases, so one is always ahead of a newcomer.
+		takeTurns := fmt.Sprintf(`DO $$BEGIN FOR turn IN 1..60 LOOP
+			PERFORM pg_advisory_lock(%[1]d); PERFORM pg_sleep(1); PERFORM pg_advisory_unlock(%[1]d);
+		END LOOP; END$$`, contested)
 		ctx, leave := context.WithCancel(s.Context())
 		defer leave()
 		for range 2 {
 			plain := s.plainConn()
-			go plain.ExecContext(ctx, `DO $$BEGIN FOR turn IN 1..60 LOOP
-				PERFORM pg_advisory_lock(1); PERFORM pg_sleep(1); PERFORM pg_advisory_unlock(1);
-			END LOOP; END$$`) //nolint:errcheck // it ends by being cancelled
+			go func() { _, _ = plain.ExecContext(ctx, takeTurns) }() // it ends by being cancelled
 		}
 		s.awaitWaiter(contested)
 		h := s.take(s.client(s.dsn), st, key(contested))
