@@ -126,7 +126,10 @@ func (l *Locker) behindWriter(ctx context.Context, p *plan, joins []bool) bool {
 // askTx trusts no answer that came as ctx ended. A driver can report success
 // while it closes the connection for the cancel, which frees the lock again.
 func (l *Locker) askTx(ctx context.Context, tx Tx, p *plan, wait time.Duration) (bool, error) {
-	opts := backend.TxOptions{Wait: wait, AnyIsolation: l.config.anyIsolation, AnySize: l.config.MaxLocks > 0}
+	opts := backend.TxOptions{
+		Wait: wait, AnyIsolation: l.config.anyIsolation, AnySize: l.config.MaxLocks > 0,
+		Tentative: wait == 0 && p.wait > 0,
+	}
 	granted, err := l.backend.LockTx(ctx, tx, p.locks, opts)
 	switch {
 	case err != nil:

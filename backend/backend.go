@@ -158,4 +158,7 @@ type TxOptions struct {
 	// AnySize allows a request for more than half of the server's lock table,
 	// which otherwise gets ErrLimit.
 	AnySize bool
+	// Tentative says that a call with a Wait follows if this one reports false.
+	// A backend may then save a round trip by reporting false for a refusal.
+	Tentative bool
 }

@@ -1,6 +1,7 @@
 package sqlbackend
 
 import (
+	"bytes"
 	"fmt"
 	"strconv"
 	"strings"
@@ -67,10 +68,11 @@ func dispatch(fn func(opcode) string) string {
 	return b.String() + " END)"
 }
 
-// acquiringWith is the dispatch table of a statement that releases nothing.
-func acquiringWith(fn string) func(opcode) string {
+// calling is the dispatch table that calls fn for just the opcodes in o, since
+// the server parses and plans each branch.
+func (o *opList) calling(fn string) func(opcode) string {
 	return func(op opcode) string {
-		if op&opRelease != 0 {
+		if bytes.IndexByte(o.ops, '0'+byte(op)) < 0 {
 			return ""
 		}
 		return fn

@@ -2,14 +2,13 @@ package sqlbackend
 
 import (
 	"fmt"
-	"time"
 
 	"github.com/lockkit/lockkit/backend"
 )
 
 // The statements that run in the caller's transaction.
 
-// txOutcome is their row count.
+// txOutcome is their row count. Those for one key say txBusy for any refusal.
 type txOutcome int64
 
 const (
@@ -23,12 +22,13 @@ const (
 // READ UNCOMMITTED is READ COMMITTED under another name.
 const freshSnapshotsSQL = `starts_with(current_setting('transaction_isolation'), 'read')`
 
-// tryTxSQL is the uncontended path: txGranted, or txBusy for any refusal.
-func tryTxSQL(l backend.Lock, opts backend.TxOptions) string {
-	if opts.AnyIsolation {
-		return `SELECT WHERE CASE WHEN NOT pg_is_in_recovery() THEN ` + literalCall(fnTryTx, l) + ` END`
+// ifAllowedSQL evaluates then, only where nothing forbids a lock and also holds.
+func ifAllowedSQL(opts backend.TxOptions, also, then string) string {
+	allowed := `NOT pg_is_in_recovery()`
+	if !opts.AnyIsolation {
+		allowed += ` AND ` + freshSnapshotsSQL
 	}
-	return `SELECT WHERE CASE WHEN ` + freshSnapshotsSQL + ` AND NOT pg_is_in_recovery() THEN ` + literalCall(fnTryTx, l) + ` END`
+	return `CASE WHEN ` + allowed + also + ` THEN ` + then + ` END`
 }
 
 // refusalSQL is the outcome that forbids taking n locks here, or else txBusy.
@@ -43,50 +43,66 @@ func refusalSQL(n int, opts backend.TxOptions) string {
 	return fmt.Sprintf(`%s ELSE %d END`, sql, txBusy)
 }
 
-var (
-	tryTxDispatch  = dispatch(acquiringWith(fnTryTx))
-	waitTxDispatch = dispatch(acquiringWith(fnWaitTx))
-)
-
-// lockTxSQL takes every lock inside a block with a handler. That is a
-// subtransaction, so giving up undoes the part that was taken and leaves the
-// caller's transaction as it was.
-func lockTxSQL(locks []backend.Lock, opts backend.TxOptions) string {
-	// The keys stay outside the block, because an error quotes the statement
-	// inside it, and lib/pq hangs on an error of over 30,000 bytes.
-	rows, before := rowsOf(`current_setting('lockkit.ops')`, `current_setting('lockkit.keys')`), ""
-	if len(locks) > 1 {
-		ops, keys := new(opList).add(opTry, locks...).arrays()
-		before = `SELECT WHERE set_config('lockkit.ops', '` + ops + `', true) = set_config('lockkit.keys', '` + keys + `', true);`
-	}
-	take, after := `IF EXISTS (SELECT FROM (`+rows+`) AS wanted WHERE NOT `+tryTxDispatch+`) THEN
-	RAISE lock_not_available; END IF;`, ""
-	if opts.Wait > 0 {
-		// A statement's timeout is fixed when it starts, so lifting it takes a statement of its own.
-		before += `SELECT set_config('lockkit.saved', current_setting('statement_timeout'), true), set_config('statement_timeout', '0', true);`
-		take = waitTxSQL(locks, rows, opts.Wait)
-		after = `, set_config('statement_timeout', current_setting('lockkit.saved'), true)`
-	}
-	return fmt.Sprintf(`%s
-DO $$DECLARE outcome int := %s; BEGIN
-IF outcome = %d THEN BEGIN %s outcome := %d; EXCEPTION WHEN lock_not_available THEN END; END IF;
-PERFORM set_config('lockkit.outcome', outcome::text, true)%s;
-END$$;
-%s`, before, refusalSQL(len(locks), opts), txBusy, take, txGranted, after, rowsFor(`current_setting('lockkit.outcome')::int`))
+// tryTxSQL is the uncontended path.
+func tryTxSQL(l backend.Lock, opts backend.TxOptions) string {
+	return `SELECT WHERE ` + ifAllowedSQL(opts, "", literalCall(fnTryTx, l))
 }
 
-// waitTxSQL waits for each lock in turn, all within one deadline. It puts
-// lock_timeout back, because a subtransaction that succeeds keeps its settings.
-func waitTxSQL(locks []backend.Lock, rows string, wait time.Duration) string {
-	timeout := `'0'`
-	if ms := timeoutMillis(wait); ms > 0 {
-		timeout = fmt.Sprintf(`greatest(1, %d - floor(extract(epoch FROM clock_timestamp() - started) * 1000))::text`, ms)
+// blockTxSQL waits without a bound, at no more cost than a hand-written lock.
+// It declines if the transaction has a timeout that would end the wait.
+func blockTxSQL(l backend.Lock, opts backend.TxOptions) string {
+	const noTimeouts = ` AND starts_with(current_setting('lock_timeout'), '0') AND starts_with(current_setting('statement_timeout'), '0')`
+	return `SELECT WHERE ` + ifAllowedSQL(opts, noTimeouts, literalCall(fnWaitTx, l)+` IS NOT NULL`)
+}
+
+// liftTimeoutsSQL is a statement of its own, because a statement's timeout is
+// fixed when it starts. restoreTimeoutsSQL, which is always true, undoes it.
+func liftTimeoutsSQL(lockTimeoutMillis int64) string {
+	return fmt.Sprintf(`SELECT set_config('lockkit.statement', current_setting('statement_timeout'), true),
+	set_config('lockkit.lock', current_setting('lock_timeout'), true);
+SET LOCAL statement_timeout = 0; SET LOCAL lock_timeout = %d;
+`, lockTimeoutMillis)
+}
+
+const restoreTimeoutsSQL = `textcat(set_config('statement_timeout', current_setting('lockkit.statement'), true),
+	set_config('lock_timeout', current_setting('lockkit.lock'), true)) IS NOT NULL`
+
+// waitTxSQL waits inside a block with a handler. That is a subtransaction, so
+// a timeout leaves the caller's transaction as it was.
+func waitTxSQL(l backend.Lock, opts backend.TxOptions) string {
+	return liftTimeoutsSQL(timeoutMillis(opts.Wait)) +
+		`DO $$BEGIN PERFORM ` + ifAllowedSQL(opts, "", literalCall(fnWaitTx, l)) + `; EXCEPTION WHEN lock_not_available THEN END$$;
+SELECT WHERE CASE WHEN ` + restoreTimeoutsSQL + ` THEN ` + ifAllowedSQL(opts, "", literalCall(fnTryTx, l)) + ` END`
+}
+
+// severalTxSQL takes all of locks in a subtransaction, so that giving up undoes
+// the part that was taken.
+//
+// The keys stay outside the block, because an error quotes the statement
+// inside it, and lib/pq hangs on an error of over 30,000 bytes.
+func severalTxSQL(locks []backend.Lock, opts backend.TxOptions) string {
+	list := new(opList).add(opTry, locks...)
+	ops, keys := list.arrays()
+	rows := rowsOf(`current_setting('lockkit.ops')`, `current_setting('lockkit.keys')`)
+	try := dispatch(list.calling(fnTryTx))
+
+	before, outcome := "", `current_setting('lockkit.outcome')::int`
+	take := `PERFORM FROM (` + rows + `) AS wanted WHERE NOT ` + try + ` LIMIT 1; IF FOUND THEN RAISE lock_not_available; END IF;`
+	if opts.Wait > 0 {
+		before, outcome = liftTimeoutsSQL(0), `CASE WHEN `+restoreTimeoutsSQL+` THEN `+outcome+` END`
+		bound := "" // one deadline for all the locks
+		if ms := timeoutMillis(opts.Wait); ms > 0 {
+			bound = fmt.Sprintf(`PERFORM set_config('lock_timeout',
+	greatest(1, %d - floor(extract(epoch FROM clock_timestamp() - statement_timestamp()) * 1000))::text, true);`, ms)
+		}
+		take = `DECLARE o int; k int8; BEGIN FOR o, k IN ` + rows + ` LOOP
+	CONTINUE WHEN ` + try + `; ` + bound + ` PERFORM ` + dispatch(list.calling(fnWaitTx)) + `;
+END LOOP; END;`
 	}
-	setTimeout := `ignored := set_config('lock_timeout', ` + timeout + `, true);`
-	take := setTimeout + ` PERFORM ` + literalCall(fnWaitTx, locks[0]) + `;`
-	if len(locks) > 1 {
-		take = `FOR o, k IN ` + rows + ` LOOP CONTINUE WHEN ` + tryTxDispatch + `; ` + setTimeout + ` PERFORM ` + waitTxDispatch + `; END LOOP;`
-	}
-	return `DECLARE o int; k int8; ignored text; started timestamptz := clock_timestamp(); old text := current_setting('lock_timeout');
-BEGIN ` + take + ` ignored := set_config('lock_timeout', old, true); END;`
+	return fmt.Sprintf(`%sSET LOCAL lockkit.ops = '%s'; SET LOCAL lockkit.keys = '%s';
+DO $$BEGIN
+IF set_config('lockkit.outcome', (%s)::text, true) = '%d' THEN %s SET LOCAL lockkit.outcome = %d; END IF;
+EXCEPTION WHEN lock_not_available THEN SET LOCAL lockkit.outcome = %[5]d;
+END$$;
+%[8]s`, before, ops, keys, refusalSQL(len(locks), opts), txBusy, take, txGranted, rowsFor(outcome))
 }

@@ -15,7 +15,7 @@ func (b *Backend) LockTx(ctx context.Context, tx backend.Tx, locks []backend.Loc
 	if err != nil {
 		return false, cmp.Or(notPostgres(ctx, tx, err), explain(err))
 	}
-	switch txOutcome(outcome) {
+	switch outcome {
 	case txBusy:
 		return false, nil
 	case txGranted:
@@ -30,15 +30,27 @@ func (b *Backend) LockTx(ctx context.Context, tx backend.Tx, locks []backend.Loc
 	return false, fmt.Errorf("%w: the transaction reported a row count of %d", errNotPostgres, outcome)
 }
 
-func lockTx(ctx context.Context, tx backend.Tx, locks []backend.Lock, opts backend.TxOptions) (int64, error) {
-	if len(locks) > 1 || opts.Wait > 0 {
-		return rowCount(tx.ExecContext(ctx, lockTxSQL(locks, opts)))
+func lockTx(ctx context.Context, tx backend.Tx, locks []backend.Lock, opts backend.TxOptions) (txOutcome, error) {
+	ask := func(sql string) (txOutcome, error) {
+		rows, err := rowCount(tx.ExecContext(ctx, sql))
+		return txOutcome(rows), err
 	}
-	outcome, err := rowCount(tx.ExecContext(ctx, tryTxSQL(locks[0], opts)))
-	if err != nil || txOutcome(outcome) != txBusy {
+	if len(locks) > 1 {
+		return ask(severalTxSQL(locks, opts))
+	}
+	statement := tryTxSQL
+	if opts.Wait > 0 {
+		statement = waitTxSQL
+	}
+	if opts.Wait == backend.Forever {
+		if outcome, err := ask(blockTxSQL(locks[0], opts)); err != nil || outcome != txBusy {
+			return outcome, err
+		}
+	}
+	if outcome, err := ask(statement(locks[0], opts)); err != nil || outcome != txBusy || opts.Tentative {
 		return outcome, err
 	}
-	return rowCount(tx.ExecContext(ctx, rowsFor(refusalSQL(1, opts))))
+	return ask(rowsFor(refusalSQL(1, opts)))
 }
 
 func rowCount(result sql.Result, err error) (int64, error) {
