@@ -9,10 +9,6 @@ import (
 	"github.com/lockkit/lockkit/backend"
 )
 
-// prepareAfter is how often a one-lock statement runs as a literal. Preparing
-// and closing it cost two round trips, which a short-lived pin never earns back.
-const prepareAfter = 16
-
 var errNotHeldOnServer = errors.New("the server did not hold a lock that this session took")
 
 // Apply implements [backend.Conn].
@@ -38,43 +34,31 @@ func (c *conn) Apply(release, try []backend.Lock, granted []bool) error {
 // apply leaves out c.ctx: lib/pq starts a goroutine for each call that can be
 // cancelled, and this is the hot path.
 func (c *conn) apply(release, try []backend.Lock, granted []bool) error {
-	ctx := context.Background()
-	switch {
-	case len(release)+len(try) > 1:
-		return c.applyBatch(ctx, release, try, granted)
-	case len(try) == 1:
-		var err error
-		granted[0], err = c.applyOne(ctx, opTry, try[0])
-		return err
-	case len(release) == 1:
-		released, err := c.applyOne(ctx, opRelease, release[0])
-		if err == nil && !released {
-			return errNotHeldOnServer
-		}
+	ctx, n := context.Background(), len(release)+len(try)
+	if n == 0 {
+		_, err := c.pooled.ExecContext(ctx, pingSQL)
 		return err
 	}
-	_, err := c.pooled.ExecContext(ctx, pingSQL)
-	return err
-}
-
-func (c *conn) applyOne(ctx context.Context, action opcode, l backend.Lock) (bool, error) {
-	op, bits := encode(l, action)
-	stmt := c.stmts.single[op]
-	if stmt == nil {
-		if c.singleUses[op]++; c.singleUses[op] <= prepareAfter {
-			rows, err := rowCount(c.pooled.ExecContext(ctx, singleLiteralSQL(op, l)))
-			return rows == 1, err
-		}
-		var err error
-		if stmt, err = c.prepared(&c.stmts.single[op], singleSQL(op)); err != nil {
-			return false, err
-		}
+	c.results = slices.Grow(c.results[:0], n)[:n]
+	done, err := false, error(nil)
+	if n <= maxShape {
+		done, err = c.applyShaped(ctx, release, try)
 	}
-	rows, err := rowCount(stmt.ExecContext(ctx, bits))
-	return rows == 1, err
+	if err == nil && !done {
+		err = c.applyArrays(ctx, release, try)
+	}
+	if err != nil {
+		return err
+	}
+	if slices.Contains(c.results[:len(release)], false) {
+		return errNotHeldOnServer
+	}
+	copy(granted, c.results[len(release):])
+	return nil
 }
 
-func (c *conn) applyBatch(ctx context.Context, release, try []backend.Lock, granted []bool) error {
+// applyArrays serves a batch of any size with one statement.
+func (c *conn) applyArrays(ctx context.Context, release, try []backend.Lock) error {
 	stmt, err := c.prepared(&c.stmts.batch, batchSQL)
 	if err != nil {
 		return err
@@ -85,17 +69,11 @@ func (c *conn) applyBatch(ctx context.Context, release, try []backend.Lock, gran
 	if err := stmt.QueryRowContext(ctx, ops, keys).Scan(&answer); err != nil {
 		return err
 	}
-	if n := len(release) + len(try); len(answer) != 2*n+1 {
-		return fmt.Errorf("the server answered %d locks with %d bytes", n, len(answer))
+	if len(answer) != 2*len(c.results)+1 {
+		return fmt.Errorf("the server answered %d locks with %d bytes", len(c.results), len(answer))
 	}
-	succeeded := func(i int) bool { return answer[2*i+1] == 't' }
-	for i := range release {
-		if !succeeded(i) {
-			return errNotHeldOnServer
-		}
-	}
-	for i := range try {
-		granted[i] = succeeded(len(release) + i)
+	for i := range c.results {
+		c.results[i] = answer[2*i+1] == 't'
 	}
 	return nil
 }

@@ -4,6 +4,8 @@ import (
 	"context"
 	"database/sql"
 	"errors"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/lockkit/lockkit/backend"
@@ -24,10 +26,11 @@ type conn struct {
 	pid    int   // zero until it is read
 	lost   error // set once the session is in doubt
 
-	stmts statements
-	// singleUses counts the unprepared uses of each one-lock statement.
-	singleUses [opcodes]int
-	batch      opList
+	stmts     statements
+	shapeUses map[shape]int // until it has a statement
+	// Buffers for the batch on the wire.
+	batch   opList
+	results []bool
 
 	// afterWait is true while the open transaction is one that waited. It may
 	// hold the transaction-level twin of a lock, which a release would not free.
@@ -41,14 +44,16 @@ type conn struct {
 // statements are prepared on first use and closed before the pin ends.
 type statements struct {
 	batch, queue, facts *sql.Stmt
-	single              [opcodes]*sql.Stmt
+	shaped              map[shape]*sql.Stmt
+}
+
+func (s *statements) all() []*sql.Stmt {
+	all := slices.AppendSeq([]*sql.Stmt{s.batch, s.queue, s.facts}, maps.Values(s.shaped))
+	return slices.DeleteFunc(all, func(stmt *sql.Stmt) bool { return stmt == nil })
 }
 
 func (s *statements) close() error {
-	for _, stmt := range append(s.single[:], s.batch, s.queue, s.facts) {
-		if stmt == nil {
-			continue
-		}
+	for _, stmt := range s.all() {
 		if err := stmt.Close(); err != nil {
 			return err
 		}

@@ -134,7 +134,7 @@ func (c *conn) Close() error {
 		destroy(c.pooled)
 		return c.lost
 	}
-	if c.stmts == (statements{}) {
+	if len(c.stmts.all()) == 0 {
 		return c.unpin(tag + releaseAllSQL + unpinSQL)
 	}
 	// Locks go first. lib/pq closes a statement in two writes, and the server's

@@ -2,6 +2,7 @@ package sqlbackend
 
 import (
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/lockkit/lockkit/backend"
@@ -63,9 +64,17 @@ const releaseAllSQL = `SELECT pg_advisory_unlock_all(); `
 // batchSQL answers with one boolean per opcode, as "{t,f,…}".
 var batchSQL = tag + `SELECT ARRAY(SELECT ` + dispatch(sessionFn) + ` FROM (` + rowsOf("$1", "$2") + `) AS batch)::text`
 
-// singleSQL and singleLiteralSQL yield a row if the call returned true.
-func singleSQL(op opcode) string {
-	return tag + `SELECT WHERE ` + callOn(sessionFn(op), op, "$1::int8")
+// shapedSQL has a column for each call, made from left to right. For a single
+// call, like singleLiteralSQL, it yields a row if that returned true.
+func shapedSQL(s shape) string {
+	calls := make([]string, s.n)
+	for i, op := range s.ops[:s.n] {
+		calls[i] = callOn(sessionFn(op), op, fmt.Sprintf("$%d::int8", i+1))
+	}
+	if s.n == 1 {
+		return tag + `SELECT WHERE ` + calls[0]
+	}
+	return tag + `SELECT ` + strings.Join(calls, ", ")
 }
 
 func singleLiteralSQL(op opcode, l backend.Lock) string {

@@ -174,6 +174,9 @@ func (l *link) finish(now time.Duration) (callers int) {
 	switch kind {
 	case batchJob:
 		callers = len(j.tried) + len(j.confirms)
+		if len(m.tries)+len(l.confirms) > 0 {
+			callers++ // one that came meanwhile, with whom these can share the next batch
+		}
 		l.finishBatch(now)
 	case waitJob:
 		callers = 2 // the winner goes before the heartbeat that follows a win
