@@ -174,14 +174,3 @@ func (k *Lock) Key() keys.Key {
 	first, _ := k.hold.Span()
 	return k.plan.locks[first].Key
 }
-
-// SlotOf returns the number of the innermost [Slot] that ctx descends from.
-func SlotOf(ctx context.Context) (slot int, ok bool) {
-	for s := scopeOf(ctx); s != nil; s = s.outer {
-		if k, isLock := s.holder.(*Lock); isLock && k.isSlot {
-			slot, _ = k.hold.Span()
-			return slot, true
-		}
-	}
-	return 0, false
-}

@@ -22,6 +22,8 @@ type Locker struct {
 	open  context.Context
 	close func() error
 
+	slotTables slotCache
+
 	inspections      chan struct{} // a semaphore
 	stuckInspections atomic.Int32
 	lastStuck        atomic.Pointer[time.Time]

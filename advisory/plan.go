@@ -3,7 +3,6 @@ package advisory
 import (
 	"cmp"
 	"slices"
-	"strconv"
 	"time"
 
 	"github.com/lockkit/lockkit/backend"
@@ -40,12 +39,8 @@ func (l *Locker) makePlan(p *plan, op string, r *Request, accepts features) erro
 	}
 	switch {
 	case r.slots > 0:
-		p.locks, p.names = make([]backend.Lock, r.slots), make([]string, r.slots)
-		slot := r.first
-		for i := range r.slots {
-			slot.name = r.first.name + "#" + strconv.Itoa(i)
-			p.locks[i], p.names[i] = l.resolve(&slot), slot.name
-		}
+		slots := l.slotsOf(r)
+		p.locks, p.names = slots.locks, slots.names
 	case r.size == 1:
 		p.setOne(l.resolve(&r.first), r.first.name)
 	default:

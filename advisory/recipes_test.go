@@ -9,6 +9,9 @@ import (
 	"time"
 
 	"github.com/lockkit/lockkit/advisory"
+	"github.com/lockkit/lockkit/keys"
+	"github.com/lockkit/lockkit/keys/crc"
+	"github.com/lockkit/lockkit/keys/fnv"
 )
 
 func TestSlotFillsEverySlotAndNoMore(t *testing.T) {
@@ -34,6 +37,23 @@ func TestSlotFillsEverySlotAndNoMore(t *testing.T) {
 		}
 		if _, ok := advisory.SlotOf(w.ctx); ok {
 			w.Error("a plain context has a slot")
+		}
+	})
+}
+
+func TestSlotsDifferByNumberAndDeriver(t *testing.T) {
+	inWorld(t, func(w world) {
+		locker := w.process()
+		for want, r := range map[keys.Key]advisory.Request{
+			fnv.Key64a("pool#0"):   advisory.Slot("pool", 1),
+			crc.Unsigned("pool#0"): advisory.Slot("pool", 1).DerivedBy(crc.Unsigned),
+		} {
+			if got := w.lock(locker, r).Key(); got != want {
+				w.Errorf("got key %v, want %v", got, want)
+			}
+		}
+		if got := w.lock(locker, advisory.Slot("pool", 2)).Name(); got != "pool#1" {
+			w.Errorf("the larger Slot gave %q", got)
 		}
 	})
 }

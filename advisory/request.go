@@ -18,8 +18,6 @@ const (
 	Shared = backend.Shared
 )
 
-const maxSlots = 1 << 16
-
 // Request says which locks to take, in which mode, and how long to wait. It is
 // a value: its methods return a changed copy, and it may be reused and shared.
 //
@@ -89,17 +87,6 @@ func All(rs ...Request) Request {
 		}
 	}
 	return all
-}
-
-// Slot is a counting semaphore: it asks for any one of the names name#0 to
-// name#(n-1). [SlotOf] tells the holder which. It stands alone, in Lock, Do or Lead.
-func Slot(name string, n int) Request {
-	if n < 1 || n > maxSlots {
-		return Request{err: invalid("Slot(%q, %d): the number of slots must be from 1 to %d", name, n, maxSlots)}
-	}
-	r := Name(name)
-	r.slots = n
-	return r
 }
 
 // Shared asks for r's locks in shared mode.

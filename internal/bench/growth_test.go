@@ -64,9 +64,10 @@ func BenchmarkGrowth(b *testing.B) {
 	})
 	run(b, "queue=10000", func(r rig) {
 		locker := r.locker()
+		long := 5 * *turnTime // or starting the goroutines would count
 		var ratios []float64
 		for range *turns {
-			ratios = append(ratios, rate(r.B, 10000, 2**turnTime, do(locker, mine))/rate(r.B, 100, 2**turnTime, do(locker, mine)))
+			ratios = append(ratios, rate(r.B, 10000, long, do(locker, mine))/rate(r.B, 100, long, do(locker, mine)))
 		}
 		reportRatios(r.B, ratios, "x-queue=100")
 	})

@@ -23,8 +23,9 @@ func (a *acquisition) takeAny() (int, error) {
 				return a.waitForAny()
 			}
 			tried[i] = true
-			next, err := a.try(i, i+1)
-			if err != nil || next > i {
+			a.h.setClaims(a.Locks[i : i+1]) // one claim, however many locks there are
+			won, err := a.try(0, 1)
+			if err != nil || won == 1 {
 				return i, err
 			}
 			if taken == nil && !claimed && len(a.Locks) > 2 {
@@ -71,6 +72,7 @@ func (a *acquisition) survey() (map[keys.Key]bool, error) {
 // then does its usual work: local order, hand-over, and a turn on the server.
 func (a *acquisition) waitForAny() (int, error) {
 	h := a.h
+	h.setClaims(a.Locks)
 	h.needsOne = true
 	defer func() { h.needsOne = false }()
 	asked := 0

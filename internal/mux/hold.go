@@ -44,17 +44,22 @@ func (h *Hold) Span() (from, to int) { return h.from, h.to }
 // enrol readies h to claim locks.
 func (m *Mux) enrol(h *Hold, owner Owner, locks []backend.Lock, size int) {
 	h.owner, h.size, h.to = owner, size, len(locks)
-	if h.claims = h.one[:]; len(locks) > 1 {
-		h.claims = make([]claim, len(locks))
-	}
-	for i, l := range locks {
-		h.claims[i].hold, h.claims[i].lock = h, l
-	}
+	h.setClaims(locks[:min(size, len(locks))])
 	if h.next = m.holds; h.next != nil {
 		h.next.prev = h
 	}
 	m.holds = h
 	m.setCallback(h, true) // Close lets an acquisition clean up after itself
+}
+
+// setClaims replaces h's claims, none of which may be queued or granted.
+func (h *Hold) setClaims(locks []backend.Lock) {
+	if h.claims = h.one[:]; len(locks) > 1 {
+		h.claims = make([]claim, len(locks))
+	}
+	for i, l := range locks {
+		h.claims[i] = claim{hold: h, lock: l}
+	}
 }
 
 func (m *Mux) unenrol(h *Hold) {

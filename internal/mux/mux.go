@@ -4,6 +4,7 @@ import (
 	"container/list"
 	"context"
 	"fmt"
+	"runtime"
 	"sync"
 	"time"
 
@@ -72,6 +73,7 @@ func New(b backend.Backend, traits backend.Traits, config Config) *Mux {
 	m.ctx, m.abandon = context.WithCancel(context.Background())
 	m.pool.sessions = make(map[*link]struct{})
 	m.pool.openings = make(chan struct{}, maxOpenings)
+	m.pool.processors = runtime.GOMAXPROCS(0)
 	m.setBudget(traits.PoolSize)
 	return m
 }

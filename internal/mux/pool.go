@@ -21,11 +21,12 @@ var errPoolOfOne = fmt.Errorf("%w: the pool allows one connection (SetMaxOpenCon
 
 // pool is the set of links, and what bounds it.
 type pool struct {
-	links    []*link // shared ones that are not gone, oldest first
-	sessions map[*link]struct{}
-	openings chan struct{} // a semaphore for the Sessions that are connecting
-	budget   int           // for links
-	limits   backend.Limits
+	links      []*link // shared ones that are not gone, oldest first
+	sessions   map[*link]struct{}
+	openings   chan struct{} // a semaphore for the Sessions that are connecting
+	budget     int           // for links
+	processors int
+	limits     backend.Limits
 
 	goroutines int           // of all links, stuck ones included
 	stuck      int           // goroutines left in a driver
@@ -78,8 +79,9 @@ func (m *Mux) availableLinks() (n int) {
 }
 
 // spread is how many links may take new locks. A link that holds one cannot
-// wait, so one is kept back, and one more for each contended key.
-func (m *Mux) spread() int { return max(1, m.pool.budget-1-m.contended) }
+// wait, so one is kept back, and one more for each contended key. More links
+// than processors only make the batches smaller.
+func (m *Mux) spread() int { return max(1, min(m.pool.processors, m.pool.budget-1-m.contended)) }
 
 // serves reports whether l is one of the links that take shared work. Occupied
 // links come first, so that the others stay free.
