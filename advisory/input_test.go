@@ -110,6 +110,26 @@ func TestCallbackErrorIsJoinedWithALossOnOneLine(t *testing.T) {
 	})
 }
 
+func TestRefusalDoesNotBlameALockThatIsFree(t *testing.T) {
+	inWorld(t, func(w world) {
+		locker, db := w.process(), w.fake.OpenDB(nil)
+		defer db.Close()
+		w.fake.Name("account:1").Hold()
+		w.lock(locker, advisory.Slot("pool", 2))
+		w.lock(locker, advisory.Slot("pool", 2))
+		both := advisory.Name("account:1", "account:2")
+		for want, err := range map[string]error{
+			`TryDo "account:1"`:                        locker.TryDo(w.ctx, both, nothing),
+			"this or another of the request's 2 locks": locker.TryDoTx(w.ctx, db, both, func(context.Context, *sql.Tx) error { return nil }),
+			"each of the 2 slots is held":              locker.TryDo(w.ctx, advisory.Slot("pool", 2), nothing),
+		} {
+			if w.wantIs(err, advisory.ErrBusy); !strings.Contains(err.Error(), want) {
+				w.Errorf("%q does not say %q", err, want)
+			}
+		}
+	})
+}
+
 // cancellingBackend grants a transaction's lock just as its context ends.
 type cancellingBackend struct {
 	backend.Backend

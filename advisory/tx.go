@@ -75,7 +75,7 @@ func (l *Locker) lockTx(ctx context.Context, tx Tx, p *plan, joins []bool, w *wa
 		return err
 	}
 	if p.wait == 0 {
-		return ErrBusy
+		return p.busyInTx()
 	}
 	w.waiting(0)
 
@@ -102,10 +102,19 @@ func (l *Locker) lockTx(ctx context.Context, tx Tx, p *plan, joins []bool, w *wa
 		return err
 	}
 	if !deadlineFirst {
-		return ErrBusy
+		return p.busyInTx()
 	}
 	<-ctx.Done()
 	return endOf(ctx)
+}
+
+// busyInTx does not pin the blame on the lock that the error names, since the
+// server does not say which of several was busy.
+func (p *plan) busyInTx() error {
+	if len(p.locks) == 1 {
+		return ErrBusy
+	}
+	return fmt.Errorf("this or another of the request's %d locks is %w", len(p.locks), ErrBusy)
 }
 
 // behindWriter reports whether a writer is what keeps p from a lock in joins.

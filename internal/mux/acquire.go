@@ -97,7 +97,9 @@ func (a *acquisition) run(owner Owner, size int, anyOne bool) (index int, err er
 	for restarts := 0; ; restarts++ {
 		switch {
 		case anyOne:
-			index, err = a.takeAny()
+			if index, err = a.takeAny(); errors.Is(err, backend.ErrBusy) {
+				err = fmt.Errorf("each of the %d slots is %w", len(a.Locks), err)
+			}
 		case size == 1:
 			err = a.wait(0)
 		default:
