@@ -1,4 +1,4 @@
-package compat_test
+package apitest
 
 import (
 	"math/rand/v2"
