@@ -46,6 +46,9 @@ linters:
       - path: (_test\.go|^conformance/)
         linters: [revive]
         text: context-as-argument
+      # A deferred Unlock is the safety net behind one whose result is checked.
+      - linters: [errcheck]
+        source: defer lock\.Unlock\(\) // in case of a panic
       # Callbacks and interface methods read better with their parameters named.
       - linters: [revive]
         text: unused-parameter

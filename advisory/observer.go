@@ -18,18 +18,18 @@ type Observer func(context.Context, Event)
 type EventKind uint8
 
 const (
-	// Waiting: the call has to wait for this lock. It comes at most once a call.
+	// Waiting means that the call has to wait for this lock. It comes at most once a call.
 	Waiting EventKind = iota + 1
 	// Granted comes once for each key. Exactly one Released or Lost follows,
 	// except for LockTx and TryLockTx, whose end the library does not see.
 	Granted
-	// Busy: the call ended with [ErrBusy] on this lock.
+	// Busy means that the call ended with [ErrBusy] on this lock.
 	Busy
-	// Failed: the call ended with another error, or with its context.
+	// Failed means that the call ended with another error, or with its context.
 	Failed
-	// Released: the owner let the lock go.
+	// Released means that the owner let the lock go.
 	Released
-	// Lost: the lock may have passed to another owner.
+	// Lost means that the lock may have passed to another owner.
 	Lost
 )
 

@@ -17,8 +17,9 @@ const (
 	opShared
 	opPair
 
-	opTry   opcode = 0
-	opcodes        = 8
+	opcodes // their number
+
+	opTry opcode = 0
 )
 
 // encode returns the opcode that does action to l, and l's key as 64 bits.

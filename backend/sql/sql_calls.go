@@ -60,7 +60,7 @@ func callOn(fn string, op opcode, bits string) string {
 func dispatch(fn func(opcode) string) string {
 	var b strings.Builder
 	b.WriteString("(CASE o")
-	for op := range opcode(opcodes) {
+	for op := range opcodes {
 		if name := fn(op); name != "" {
 			fmt.Fprintf(&b, " WHEN %d THEN %s", op, callOn(name, op, "k"))
 		}

@@ -72,7 +72,7 @@ func (c *faultyConn) travel() {
 		time.Sleep(w.upTo(2 * c.lease))
 	}
 	if w.strikes(w.kills, 150) {
-		pid, _ := c.Conn.PID()
+		pid, _ := c.PID()
 		c.b.Terminate(pid)
 	}
 }
