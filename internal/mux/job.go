@@ -174,12 +174,10 @@ func (l *link) finish(now time.Duration) (callers int) {
 	switch kind {
 	case batchJob:
 		callers = len(j.tried) + len(j.confirms)
-		if len(m.tries)+len(l.confirms) > 0 {
-			callers++ // one that came meanwhile, with whom these can share the next batch
-		}
+		m.pool.roundTrip = min(m.pool.roundTrip, now-j.began)
 		l.finishBatch(now)
 	case waitJob:
-		callers = 2 // the winner goes before the heartbeat that follows a win
+		callers = 2 // enough to yield: a winner goes before the heartbeat that follows
 		m.finishWait(l, now)
 	case probeJob:
 		callers = len(j.probed)

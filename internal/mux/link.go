@@ -130,12 +130,24 @@ func (l *link) serve() {
 		m.mu.Unlock()
 		l.perform()
 		m.mu.Lock()
-		if woke := l.finish(m.now()); woke > 1 {
-			// Let the callers just woken join the next batch, or it splits in two.
-			m.mu.Unlock()
-			runtime.Gosched()
-			m.mu.Lock()
+		now := m.now()
+		l.gather(l.finish(now), now)
+	}
+}
+
+// pending counts the calls that l's next batch would serve.
+func (l *link) pending() int { return len(l.m.tries) + len(l.confirms) }
+
+// gather gives the callers just woken a moment to join the next batch, which
+// would otherwise split in two.
+func (l *link) gather(woken int, since time.Duration) {
+	const maxYields, maxPause = 4, 30 * time.Microsecond
+	m, expected := l.m, woken+l.pending()
+	for yields := 0; expected > 1 && l.pending() < expected && yields < maxYields; yields++ {
+		if yields > 0 && m.now()-since > maxPause {
+			return
 		}
+		m.unlocked(runtime.Gosched)
 	}
 }
 

@@ -73,7 +73,7 @@ func New(b backend.Backend, traits backend.Traits, config Config) *Mux {
 	m.ctx, m.abandon = context.WithCancel(context.Background())
 	m.pool.sessions = make(map[*link]struct{})
 	m.pool.openings = make(chan struct{}, maxOpenings)
-	m.pool.processors = runtime.GOMAXPROCS(0)
+	m.pool.processors, m.pool.roundTrip = runtime.GOMAXPROCS(0), backend.Forever
 	m.setBudget(traits.PoolSize)
 	return m
 }

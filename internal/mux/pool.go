@@ -14,6 +14,9 @@ import (
 // busy before another is opened for speed alone.
 const spreadAfter = 32
 
+// nearby is a round trip that is mostly computing, not travel.
+const nearby = 200 * time.Microsecond
+
 const maxOpenings = 4
 
 var errPoolOfOne = fmt.Errorf("%w: the pool allows one connection (SetMaxOpenConns), and a lock would keep it "+
@@ -26,6 +29,7 @@ type pool struct {
 	openings   chan struct{} // a semaphore for the Sessions that are connecting
 	budget     int           // for links
 	processors int
+	roundTrip  time.Duration // the shortest seen
 	limits     backend.Limits
 
 	goroutines int           // of all links, stuck ones included
@@ -79,9 +83,16 @@ func (m *Mux) availableLinks() (n int) {
 }
 
 // spread is how many links may take new locks. A link that holds one cannot
-// wait, so one is kept back, and one more for each contended key. More links
-// than processors only make the batches smaller.
-func (m *Mux) spread() int { return max(1, min(m.pool.processors, m.pool.budget-1-m.contended)) }
+// wait, so one is kept back, and one more for each contended key. With a
+// nearby server, processors are the limit, and more links only shrink the batches.
+func (m *Mux) spread() int {
+	p := &m.pool
+	links := p.budget - 1 - m.contended
+	if p.roundTrip < nearby {
+		links = min(links, p.processors/2)
+	}
+	return max(1, links)
+}
 
 // serves reports whether l is one of the links that take shared work. Occupied
 // links come first, so that the others stay free.
