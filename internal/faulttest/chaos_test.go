@@ -36,6 +36,7 @@ type victim struct {
 type chaos struct {
 	*site
 	server  *testenv.Server
+	pooler  *testenv.PgBouncer
 	rng     *rand.Rand
 	dir     string
 	victims []*victim
@@ -93,9 +94,9 @@ func TestChaos(t *testing.T) {
 	server := testenv.StartServer(t, "log_min_messages=panic")
 	c := &chaos{site: newSite(t, "postgres", server.DSN()), server: server, rng: rand.New(rand.NewPCG(*chaosSeed, 0)), dir: t.TempDir()}
 	c.must(os.WriteFile(filepath.Join(c.dir, cellsFile), make([]byte, chaosKeys*cellSize), 0o600))
-	pooled := testenv.StartPgBouncer(t, c.dsn, testenv.TransactionMode, "server_login_retry=0.2", "default_pool_size=40")
+	c.pooler = testenv.NewPgBouncer(t, c.dsn, testenv.TransactionMode, "server_login_retry=0.2", "default_pool_size=40")
 	for _, driver := range testenv.Drivers {
-		for _, dsn := range []string{c.dsn, pooled} {
+		for _, dsn := range []string{c.dsn, c.pooler.DSN} {
 			v := &victim{driver: driver, proxy: c.proxy(dsn)}
 			c.spawn(v)
 			c.victims = append(c.victims, v)
@@ -124,6 +125,7 @@ func (c *chaos) strike(d time.Duration) (dealt int) {
 		for _, name := range deck {
 			time.Sleep(200*time.Millisecond + upTo(c.rng, time.Second))
 			faults[name](c, c.victims[c.rng.IntN(len(c.victims))])
+			c.pooler.Revive()
 			dealt++
 		}
 	}
@@ -132,9 +134,12 @@ func (c *chaos) strike(d time.Duration) (dealt int) {
 
 // windDown checks that every process still works, and then that it leaves nothing.
 func (c *chaos) windDown() {
+	// The last fault's cancel requests may still be on their way.
+	time.Sleep(chaosLease)
 	for _, v := range c.victims {
 		v.child.Send("stop")
 	}
+	c.pooler.Revive()
 	for _, v := range c.victims {
 		v.child.Expect("stopped")
 	}

@@ -80,6 +80,9 @@ func (d *Daemon) exitsWithin(timeout time.Duration) bool {
 	return !errors.Is(err, os.ErrDeadlineExceeded)
 }
 
+// Exited reports whether the program has ended by itself.
+func (d *Daemon) Exited() bool { return d.exitsWithin(pollInterval) }
+
 // Stop ends the program abruptly and waits for it and its children.
 func (d *Daemon) Stop() error {
 	defer d.exit.Close()

@@ -37,6 +37,22 @@ pool_mode = %s
 // clients) except for those given, such as "default_pool_size=2".
 func StartPgBouncer(tb testing.TB, dsn string, mode PoolMode, settings ...string) string {
 	tb.Helper()
+	return NewPgBouncer(tb, dsn, mode, settings...).DSN
+}
+
+// PgBouncer is a running pooler, for a test that must keep it running.
+type PgBouncer struct {
+	DSN string
+
+	tb      testing.TB
+	program string
+	dir     pgserver.Workdir
+	daemon  *pgserver.Daemon
+}
+
+// NewPgBouncer is [StartPgBouncer] with a handle on the process.
+func NewPgBouncer(tb testing.TB, dsn string, mode PoolMode, settings ...string) *PgBouncer {
+	tb.Helper()
 	program, err := exec.LookPath("pgbouncer")
 	if err != nil {
 		// Debian's place for it is not on an ordinary user's PATH.
@@ -56,20 +72,38 @@ func StartPgBouncer(tb testing.TB, dsn string, mode PoolMode, settings ...string
 		auth = "trust"
 	}
 
-	var pooled string
+	p := &PgBouncer{tb: tb, program: program, dir: dir}
 	must(tb, "start PgBouncer", pgserver.OnFreePort(func(port int) error {
 		config := fmt.Sprintf(pgBouncerConfig, target.Host, target.Port, port, auth, mode, strings.Join(settings, "\n"))
 		if err := dir.WriteFile("pgbouncer.ini", config); err != nil {
 			return err
 		}
-		isUp := func(int) bool { return strings.Contains(dir.Log(), "process up") }
-		daemon, err := dir.StartDaemon(isUp, program, "pgbouncer.ini")
-		if err != nil {
-			return err
-		}
-		cleanup(tb, "stop PgBouncer", daemon.Stop)
-		pooled = redirect(dsn, port)
-		return nil
+		p.DSN = redirect(dsn, port)
+		return p.start()
 	}))
-	return pooled
+	cleanup(tb, "stop PgBouncer", func() error { return p.daemon.Stop() })
+	return p
+}
+
+func (p *PgBouncer) start() error {
+	starts := func() int { return strings.Count(p.dir.Log(), "process up") }
+	before := starts()
+	daemon, err := p.dir.StartDaemon(func(int) bool { return starts() > before }, p.program, "pgbouncer.ini")
+	if err == nil {
+		p.daemon = daemon
+	}
+	return err
+}
+
+// Revive starts PgBouncer again on its port if it has died, and logs its last
+// words. Version 1.18 can die of a cancel request.
+func (p *PgBouncer) Revive() {
+	p.tb.Helper()
+	if !p.daemon.Exited() {
+		return
+	}
+	log := strings.TrimSpace(p.dir.Log())
+	p.tb.Logf("PgBouncer died: %s", log[strings.LastIndexByte(log, '\n')+1:])
+	must(p.tb, "reap PgBouncer", p.daemon.Stop())
+	must(p.tb, "restart PgBouncer", p.start())
 }
