@@ -50,8 +50,12 @@ func TestOutsideModuleLinksNoDriverAndNoDockerClient(t *testing.T) {
 	run(origin, "git", "init", "--initial-branch=main")
 	run(origin, "git", "--work-tree="+root, "add", "--all")
 	run(origin, "git", "-c", "user.name=test", "-c", "user.email=test@example.com", "-c", "commit.gpgsign=false", "commit", "--message=tree")
+	run(origin, "git", "-c", "tag.gpgsign=false", "tag", "v0.1.0")
 
 	// Its requirements come from the module cache, so nothing leaves the machine.
+	// Listing them all spares go the rest of the module graph, which may not be there.
+	requirements := strings.Fields(run(root, "go", "list", "-deps", "-f",
+		`{{with .Module}}{{if not .Main}}-require={{.Path}}@{{.Version}}{{end}}{{end}}`, "./advisory", "./backend/..."))
 	cached := filepath.Join(run(root, "go", "env", "GOMODCACHE"), "cache", "download")
 	env = append(env, "GOPROXY=file://"+filepath.ToSlash(cached), "GOPRIVATE="+module, "GOSUMDB=off", "GOWORK=off",
 		"GOMODCACHE="+t.TempDir(), "GOFLAGS=-modcacherw -buildvcs=false -mod=mod",
@@ -59,7 +63,7 @@ func TestOutsideModuleLinksNoDriverAndNoDockerClient(t *testing.T) {
 		"GIT_CONFIG_KEY_0=url.file://"+filepath.ToSlash(origin)+".insteadOf", "GIT_CONFIG_VALUE_0=https://"+module)
 	must(t, os.WriteFile(filepath.Join(app, "main.go"), []byte(outsideProgram), 0o600))
 	run(app, "go", "mod", "init", "example.com/app")
-	run(app, "go", "mod", "edit", "-require="+module+"@main")
+	run(app, "go", append([]string{"mod", "edit", "-require=" + module + "@v0.1.0"}, requirements...)...)
 	if out := run(app, "go", "run", "."); out != "true <nil>" {
 		t.Errorf("the program printed %q", out)
 	}
