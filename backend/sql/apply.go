@@ -18,17 +18,14 @@ func (c *conn) Apply(release, try []backend.Lock, granted []bool) error {
 			return err
 		}
 	}
-	for attempt := 1; ; attempt++ {
+	return c.attempt(func() error {
 		err := c.apply(release, try, granted)
-		if err == nil {
-			return nil
+		if err != nil {
+			clear(granted)
+			release = nil // the repair frees them
 		}
-		clear(granted)
-		if again, err := c.recoverFrom(err, attempt, slices.Concat(release, try)...); !again {
-			return err
-		}
-		release = nil
-	}
+		return err
+	}, release, try)
 }
 
 // apply leaves out c.ctx: lib/pq starts a goroutine for each call that can be

@@ -93,26 +93,21 @@ func (c *conn) Renew() error {
 	return nil
 }
 
-// attempt runs a statement that takes no locks, and repairs the session if it fails.
-func (c *conn) attempt(run func() error) error {
+// attempt runs a statement that may take or free the locks in touched. If it
+// fails, the session is repaired, and it is run again where that may help.
+func (c *conn) attempt(run func() error, touched ...[]backend.Lock) error {
 	for attempt := 1; ; attempt++ {
-		err := run()
-		if err == nil {
+		failure := run()
+		if failure == nil {
 			return nil
 		}
-		if again, err := c.recoverFrom(err, attempt); !again {
+		if err := c.repair(failure, slices.Concat(touched...)...); err != nil {
 			return err
 		}
+		if !retryable(failure) || attempt == maxAttempts {
+			return explain(failure)
+		}
 	}
-}
-
-// recoverFrom repairs the session after failure, and says whether to try again
-// or else what to report.
-func (c *conn) recoverFrom(failure error, attempt int, touched ...backend.Lock) (again bool, err error) {
-	if err := c.repair(failure, touched...); err != nil {
-		return false, err
-	}
-	return retryable(failure) && attempt < maxAttempts, explain(failure)
 }
 
 // repair starts a new transaction after failure aborted the last, and frees
