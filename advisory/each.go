@@ -42,19 +42,12 @@ func (l *Locker) TryEach(ctx context.Context, r Request) ([]*Lock, error) {
 		}
 	}
 	if l.config.observe != nil {
-		announceEach(locks, won, kept)
+		announce(func() { reportEach(locks, won) }, kept...)
 	}
 	return kept, nil
 }
 
-// announceEach releases kept if the observer panics.
-func announceEach(locks []*Lock, won []bool, kept []*Lock) {
-	announced := false
-	defer func() {
-		if !announced {
-			_ = UnlockAll(kept...)
-		}
-	}()
+func reportEach(locks []*Lock, won []bool) {
 	for i, k := range locks {
 		if won[i] {
 			k.watch.granted(0, 1)
@@ -62,5 +55,4 @@ func announceEach(locks []*Lock, won []bool, kept []*Lock) {
 			_ = k.watch.failed(&k.plan, 0, ErrBusy)
 		}
 	}
-	announced = true
 }

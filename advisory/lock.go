@@ -103,7 +103,9 @@ func (l *Locker) lock(ctx context.Context, op string, r *Request, callback bool)
 		k.cancel(nil)
 		return nil, k.watch.failed(p, i, err)
 	}
-	k.granted()
+	if k.watch != nil {
+		announce(func() { k.watch.granted(k.hold.Span()) }, k)
+	}
 	return k, nil
 }
 
@@ -118,19 +120,16 @@ func (k *Lock) prepare(ctx context.Context, l *Locker, callback bool) {
 	k.unlocked.Add(1)
 }
 
-// granted announces k. If the observer panics, k is released.
-func (k *Lock) granted() {
-	if k.watch == nil {
-		return
-	}
-	announced := false
+// announce runs an observer's report of a grant, and releases locks if it panics.
+func announce(report func(), locks ...*Lock) {
+	reported := false
 	defer func() {
-		if !announced {
-			_ = k.Unlock()
+		if !reported {
+			_ = UnlockAll(locks...)
 		}
 	}()
-	k.watch.granted(k.hold.Span())
-	announced = true
+	report()
+	reported = true
 }
 
 // lockOwner is a Lock as the mux sees it, which keeps End out of the public API.
