@@ -135,7 +135,7 @@ func (m *Mux) advance(k *key) {
 		switch w := k.link.wait; {
 		case !stillWanted:
 			m.cutShort(w)
-		case !w.cut:
+		case !w.cut.Load():
 			k.queue.block()
 		}
 	case held:

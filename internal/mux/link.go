@@ -38,7 +38,6 @@ type link struct {
 	failure error // the call that showed the session lost
 
 	state   linkState
-	cause   error // why it was retired
 	result  error // of closing it, once gone
 	stuck   bool  // gone while its goroutine was still in the driver
 	opening bool  // has one of pool.openings

@@ -77,7 +77,7 @@ func (m *Mux) retire(l *link, cause error) {
 	if was >= retired {
 		return
 	}
-	l.state, l.cause = retired, cause
+	l.state = retired
 	l.rouse()
 	for _, e := range l.pendingErrands() {
 		e.finish(cause)

@@ -30,12 +30,11 @@ type serverWait struct {
 	long bool
 
 	began time.Duration
-	cut   bool
 	timer *time.Timer
 
-	pid      atomic.Int64 // zero until the goroutine knows it
-	unwanted atomic.Bool  // mirrors cut, for the goroutine
-	over     atomic.Bool
+	pid  atomic.Int64 // zero until the goroutine knows it
+	cut  atomic.Bool  // nobody wants its answer
+	over atomic.Bool
 
 	// The answer.
 	won     bool
@@ -74,7 +73,7 @@ func (l *link) waitOnServer(w *serverWait) error {
 	if err != nil {
 		return l.answered(sent, err)
 	}
-	if w.pid.Store(int64(pid)); w.unwanted.Load() {
+	if w.pid.Store(int64(pid)); w.cut.Load() {
 		return nil
 	}
 	sent = m.now()
@@ -90,7 +89,7 @@ func (l *link) waitOnServer(w *serverWait) error {
 	} else if err := l.renew(); lost(err) {
 		return err
 	}
-	if err == nil && !w.won && w.survey && !w.unwanted.Load() {
+	if err == nil && !w.won && w.survey && !w.cut.Load() {
 		var failure error
 		w.entries, failure = l.inspect([]keys.Key{w.lock.Key})
 		w.seen = failure == nil
@@ -100,11 +99,9 @@ func (l *link) waitOnServer(w *serverWait) error {
 
 // cutShort ends w early, from another link, since nobody wants its answer.
 func (m *Mux) cutShort(w *serverWait) {
-	if w.cut {
+	if w.cut.Swap(true) {
 		return
 	}
-	w.cut = true
-	w.unwanted.Store(true)
 	// An interrupt that comes before the wait has queued does nothing, so it repeats.
 	pause := interruptAfter
 	var last *errand
@@ -138,16 +135,16 @@ func (m *Mux) finishWait(l *link, now time.Duration) {
 	l.wait = nil
 	switch {
 	case j.err != nil:
-		if head := k.queue.head; head != nil && !w.cut {
+		if head := k.queue.head; head != nil && !w.cut.Load() {
 			head.refuse(j.err)
 		}
 		m.reset(k)
 	case w.won:
 		l.renewSoon()
-		if w.cut || !m.movesOff(l, k) {
+		if w.cut.Load() || !m.movesOff(l, k) {
 			m.won(k, l, now)
 		}
-	case w.cut:
+	case w.cut.Load():
 		m.reset(k)
 	default:
 		if w.seen {
