@@ -16,11 +16,12 @@ import (
 // far silent, so that their calls block as they do in lib/pq.
 type network struct {
 	backend.Backend
-	poolSize  int
-	roundTrip atomic.Int64
-	poolFull  atomic.Bool
-	era       atomic.Int32 // connections of an earlier one are silent
-	ended     <-chan struct{}
+	poolSize   int
+	roundTrip  atomic.Int64
+	batchStall atomic.Int64 // delays batches, and not heartbeats
+	poolFull   atomic.Bool
+	era        atomic.Int32 // connections of an earlier one are silent
+	ended      <-chan struct{}
 }
 
 func (w world) network() *network { return &network{Backend: w.fake, ended: w.ctx.Done()} }
@@ -52,6 +53,7 @@ func (c *distantConn) travel() {
 }
 
 func (c *distantConn) Apply(release, try []backend.Lock, granted []bool) error {
+	time.Sleep(time.Duration(c.network.batchStall.Load()))
 	c.travel()
 	defer c.travel()
 	return c.Conn.Apply(release, try, granted)
@@ -84,6 +86,43 @@ func TestRoundTripsLongerThanAHeartbeatLeaveRoomForWork(t *testing.T) {
 		defer time.AfterFunc(time.Hour, func() { net.roundTrip.Store(0) }).Stop()
 		w.takesAtMost(2*time.Second, lock.Unlock)
 	})
+}
+
+// The heartbeat between the stalls renews the lease, so the lease alone does not bound the call.
+func TestUnlockReturnsWithinTheLeaseThroughTwoStalls(t *testing.T) {
+	for _, kind := range []string{"Lock", "Session"} {
+		t.Run(kind, func(t *testing.T) {
+			inWorld(t, func(w world) {
+				net := w.network()
+				net.poolSize = 2 // one link, which both calls must share
+				locker, job, other := w.processOn(net), advisory.Name("job"), advisory.Name("other")
+				var unlock func() error
+				try := func() error { return locker.TryDo(w.ctx, other, nothing) }
+				if kind == "Lock" {
+					unlock = w.lock(locker, job).Unlock
+				} else {
+					session, err := locker.Session(w.ctx)
+					w.must(err)
+					w.must(session.Lock(w.ctx, job))
+					unlock, try = func() error { return session.Unlock(job) }, func() error { return session.TryLock(w.ctx, other) }
+				}
+				net.batchStall.Store(int64(10 * time.Second))
+				tried := start(try)
+				w.takesAtMost(15*time.Second, func() error {
+					w.wantIs(unlock(), advisory.ErrLost)
+					return nil
+				})
+				net.batchStall.Store(0)
+				if err := <-tried; err != nil {
+					w.wantIs(err, advisory.ErrLost)
+				}
+				time.Sleep(15 * time.Second)
+				if w.held(locker, "job") {
+					w.Error("the lock outlived its unconfirmed release")
+				}
+			})
+		})
+	}
 }
 
 func TestLockerWorksAfterAFailoverThatStrandedManySessions(t *testing.T) {

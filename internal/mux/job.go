@@ -29,6 +29,7 @@ type job struct {
 	// Who is waiting for the answer. Retiring the link answers them instead.
 	freed, tried, probed []*key
 	confirms             []*Hold
+	confirmsSince        time.Duration
 	errand               *errand
 
 	// The question and the answer, which the goroutine uses without m.mu.
@@ -102,7 +103,7 @@ func (l *link) takeBatch(serves bool) bool {
 		}
 	}
 	l.releases = emptied(l.releases)
-	j.confirms, l.confirms = l.confirms, j.confirms
+	j.confirms, l.confirms, j.confirmsSince = l.confirms, j.confirms, l.confirmsSince
 
 	if serves {
 		for _, k := range m.tries {

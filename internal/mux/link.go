@@ -49,12 +49,13 @@ type link struct {
 	asleep  bool
 	stalled bool // its job has outlasted a heartbeat
 
-	held     int // keys, including those whose release is on the wire
-	releases []*key
-	confirms []*Hold
-	errands  []*errand   // a Session's calls
-	wait     *serverWait // assigned or in progress
-	job      job
+	held          int // keys, including those whose release is on the wire
+	releases      []*key
+	confirms      []*Hold
+	confirmsSince time.Duration // when the first of them came
+	errands       []*errand     // a Session's calls
+	wait          *serverWait   // assigned or in progress
+	job           job
 }
 
 func (l *link) trusted(now time.Duration) bool { return int64(now) < l.expiry.Load() }
@@ -78,6 +79,9 @@ func (l *link) release(k *key) {
 // confirm keeps h unsettled until the next batch is answered.
 func (l *link) confirm(h *Hold) {
 	if n := len(l.confirms); n == 0 || l.confirms[n-1] != h {
+		if n == 0 {
+			l.confirmsSince = l.m.now()
+		}
 		h.unsettled++
 		l.confirms = append(l.confirms, h)
 		l.rouse()

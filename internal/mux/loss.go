@@ -30,6 +30,7 @@ func (l *link) tick() {
 		} else {
 			l.rouse()
 		}
+		next = min(next, m.failOverdue(&l.job.confirms, l.job.confirmsSince, now), m.failOverdue(&l.confirms, l.confirmsSince, now))
 		l.stalled = l.job.kind != noJob && now >= l.job.began+m.terms.heartbeat
 	}
 	l.timer.Reset(min(next, time.Duration(l.expiry.Load())) - now)
@@ -37,6 +38,20 @@ func (l *link) tick() {
 	m.pool.crowded = 0
 	_ = m.refreshBudget() // the next link to open reports an error
 	m.dispatch()
+}
+
+// failOverdue stops waiting for confirmations that have taken too long, or else
+// returns when they will have. The link's expiry does not bound them, since a
+// heartbeat between two stalls extends it. Their releases still go out.
+func (m *Mux) failOverdue(confirms *[]*Hold, since, now time.Duration) (due time.Duration) {
+	if due = since + m.terms.trust; len(*confirms) > 0 && now < due {
+		return due
+	}
+	for _, h := range *confirms {
+		h.settle(m.silence())
+	}
+	*confirms = emptied(*confirms)
+	return backend.Forever
 }
 
 func (m *Mux) silence() error {

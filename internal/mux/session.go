@@ -94,10 +94,11 @@ func (s *Session) submitNow(run func(*link) error) *errand {
 	return e
 }
 
-// complete waits for e, which the lease bounds.
+// complete waits for e, and gives the session up if that takes nearly a lease:
+// its owner could no longer tell what it holds.
 func (s *Session) complete(e *errand) error {
-	for !e.finished {
-		s.m.sleep(&e.signal, nil, nil)
+	if !s.m.sleepUntil(&e.signal, s.m.terms.trust, func() bool { return e.finished }) {
+		s.m.expire(s.link)
 	}
 	return e.err
 }
