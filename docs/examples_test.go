@@ -12,9 +12,9 @@ import (
 	"github.com/lockkit/lockkit/advisory"
 	sqlbackend "github.com/lockkit/lockkit/backend/sql"
 	"github.com/lockkit/lockkit/conformance/pgtest"
-	"github.com/lockkit/lockkit/internal/testenv"
 	"github.com/lockkit/lockkit/keys/compat"
 	"github.com/lockkit/lockkit/keys/crc"
+	"github.com/lockkit/lockkit/test/testenv"
 )
 
 // job is the guarded work of every example.

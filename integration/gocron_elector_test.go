@@ -11,7 +11,7 @@ import (
 	"github.com/go-co-op/gocron/v2"
 
 	"github.com/lockkit/lockkit/advisory"
-	"github.com/lockkit/lockkit/internal/testenv"
+	"github.com/lockkit/lockkit/test/testenv"
 )
 
 // cronElector lets the replica that leads run every job.

@@ -11,7 +11,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/lockkit/lockkit/advisory"
-	"github.com/lockkit/lockkit/internal/testenv"
+	"github.com/lockkit/lockkit/test/testenv"
 )
 
 // cronLocker lets one replica run each job. skew exceeds the difference

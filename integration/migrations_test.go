@@ -18,8 +18,8 @@ import (
 
 	"github.com/lockkit/lockkit/advisory"
 	"github.com/lockkit/lockkit/internal/pgserver"
-	"github.com/lockkit/lockkit/internal/testenv"
 	"github.com/lockkit/lockkit/keys/compat"
+	"github.com/lockkit/lockkit/test/testenv"
 )
 
 const migration = "-- +goose Up\nCREATE TABLE migrated ();\n"

@@ -9,7 +9,7 @@ import (
 	"github.com/lockkit/lockkit/backend"
 	sqlbackend "github.com/lockkit/lockkit/backend/sql"
 	"github.com/lockkit/lockkit/conformance/pgtest"
-	"github.com/lockkit/lockkit/internal/testenv"
+	"github.com/lockkit/lockkit/test/testenv"
 )
 
 // scene is a parallel test with a database of its own.

@@ -13,7 +13,7 @@ import (
 	"github.com/lockkit/lockkit/advisory"
 	"github.com/lockkit/lockkit/backend/memory"
 	sqlbackend "github.com/lockkit/lockkit/backend/sql"
-	"github.com/lockkit/lockkit/internal/testenv"
+	"github.com/lockkit/lockkit/test/testenv"
 )
 
 func updateWithDoTx(locker *advisory.Locker, db *sql.DB) update {

@@ -8,7 +8,7 @@ import (
 
 	"github.com/lockkit/lockkit/advisory"
 	sqlbackend "github.com/lockkit/lockkit/backend/sql"
-	"github.com/lockkit/lockkit/internal/testenv"
+	"github.com/lockkit/lockkit/test/testenv"
 )
 
 func TestSqlx(t *testing.T) {

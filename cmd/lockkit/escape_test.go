@@ -14,7 +14,7 @@ import (
 
 	"github.com/lib/pq"
 
-	"github.com/lockkit/lockkit/internal/testenv"
+	"github.com/lockkit/lockkit/test/testenv"
 )
 
 // escapes has ESC, BEL, a line break, a tab, DEL, the one-character CSI and a direction override.

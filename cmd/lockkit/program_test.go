@@ -20,7 +20,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/lockkit/lockkit/internal/testenv"
+	"github.com/lockkit/lockkit/test/testenv"
 )
 
 // program is the built lockkit.

@@ -11,7 +11,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/lockkit/lockkit/internal/testenv"
+	"github.com/lockkit/lockkit/test/testenv"
 )
 
 func TestStreamsPassThroughUnderTheLock(t *testing.T) {

@@ -7,8 +7,8 @@ import (
 	"testing"
 
 	"github.com/lockkit/lockkit/conformance/pgtest"
-	"github.com/lockkit/lockkit/internal/testenv"
 	"github.com/lockkit/lockkit/keys/fnv"
+	"github.com/lockkit/lockkit/test/testenv"
 )
 
 // jobKey is the key of the name "job", which most tests lock.

@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/lockkit/lockkit/conformance/pgtest"
-	"github.com/lockkit/lockkit/internal/testenv"
+	"github.com/lockkit/lockkit/test/testenv"
 )
 
 func text(t *testing.T, db *sql.DB, query string) string {

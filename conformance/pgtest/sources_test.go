@@ -19,7 +19,7 @@ import (
 	"github.com/ory/dockertest/v3/docker"
 
 	"github.com/lockkit/lockkit/internal/pgserver"
-	"github.com/lockkit/lockkit/internal/testenv"
+	"github.com/lockkit/lockkit/test/testenv"
 )
 
 func assertTestSettings(t *testing.T, dsn string) {

@@ -13,7 +13,7 @@ import (
 
 	"github.com/lockkit/lockkit/conformance/pgtest"
 	"github.com/lockkit/lockkit/internal/pgserver"
-	"github.com/lockkit/lockkit/internal/testenv"
+	"github.com/lockkit/lockkit/test/testenv"
 )
 
 const (

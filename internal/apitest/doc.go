@@ -1,3 +1,0 @@
-// Package apitest tests the public API on real PostgreSQL, through both
-// drivers. It is apart from package advisory so that users inherit no driver.
-package apitest
