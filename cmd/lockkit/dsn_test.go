@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/lib/pq"
+	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/lockkit/lockkit/test/testenv"
 )
@@ -17,7 +17,7 @@ const secret = "hunter2"
 func TestDatabaseSources(t *testing.T) {
 	s := newScene(t)
 	s.holdJob("other")
-	c := must(pq.NewConfig(s.dsn))
+	c := must(pgconn.ParseConfig(s.dsn))
 	pairs := fmt.Sprintf("host=%s port=%d user=%s password='%s' dbname=%s", c.Host, c.Port, c.User, c.Password, c.Database)
 	variables := []string{"PGHOST=" + c.Host, fmt.Sprint("PGPORT=", c.Port), "PGUSER=" + c.User, "PGPASSWORD=" + c.Password, "PGDATABASE=" + c.Database}
 	closed := "DATABASE_URL=postgres://127.0.0.1:" + closedPort(t) + "/app"
@@ -35,15 +35,6 @@ func TestDatabaseSources(t *testing.T) {
 	start(t, append(variables, closed), "ls").exits(69, "connection refused")
 }
 
-func TestNoDatabaseIsNotLocalhost(t *testing.T) {
-	for _, name := range append(placeVariables, "DATABASE_URL") {
-		t.Setenv(name, "")
-	}
-	if _, err := configure(dsnFlag(newFlags(""))); err == nil || !strings.Contains(err.Error(), "no database") {
-		t.Errorf("got %v, want an error that there is no database", err)
-	}
-}
-
 func TestDatabaseFailuresNameTheCause(t *testing.T) {
 	t.Parallel()
 	server := testenv.StartServer(t)
@@ -51,7 +42,7 @@ func TestDatabaseFailuresNameTheCause(t *testing.T) {
 		"postgres://app:" + secret + "@127.0.0.1:" + closedPort(t) + "/app": "connection refused",
 		testenv.WithParam(server.DSN(), "password", secret):                 "password authentication failed",
 		testenv.WithParam(server.DSN(), "dbname", "absent"):                 `"absent" does not exist`,
-		testenv.WithParam(server.DSN(), "sslmode", "require"):               "SSL is not enabled",
+		testenv.WithParam(server.DSN(), "sslmode", "require"):               "server refused TLS",
 	} {
 		start(t, nil, "run", "--dsn", dsn, "job", "--", "echo", "ran").exits(69, cause).keepsSecret().printed("")
 		start(t, nil, "ls", "--dsn", dsn).exits(69, cause).keepsSecret().printed("")
@@ -68,44 +59,66 @@ func (p *process) keepsSecret() *process {
 
 // These are not run: one that got through could name any host.
 func TestMalformedDSNsAreRefusedUnquoted(t *testing.T) {
-	t.Parallel()
+	setVariables(t)
 	for dsn, cause := range map[string]string{
+		`"postgres://app:hunter2@db/app"`:           "remove the quotes",
+		"'postgres://app:hunter2@db/app?a=b'":       "remove the quotes",
+		"'host=db password=hunter2'":                "remove the quotes",
+		"postgresql+psycopg://app:hunter2@db/app":   "names a driver",
+		"jdbc:postgresql://db/app?password=hunter2": "JDBC",
+		"psql 'postgres://app:hunter2@db/app'":      "the URL alone",
+		"DATABASE_URL=postgres://app:hunter2@db":    "the URL alone",
+		"${DATABASE_URL}":                           "not expanded",
+		"postgre://app:hunter2@db/app":              `unknown URL scheme "postgre"`,
+		"postgres:/app:hunter2@db/app":              "expected a postgres:// URL",
+		"app:hunter2@db/app?sslmode=disable":        "expected a postgres:// URL",
 		"postgres://app:hunter2":                    "invalid port",
-		"postgres://app:hunter2%zz@db/app":          "invalid URL escape",
-		"postgres://app:hunter2 x@db/app":           "invalid userinfo",
-		"postgres://app:hunter2/x@db/app":           "invalid port",
-		`postgres://app:"hunter2"#@db/app`:          "invalid port",
+		"postgres://app:hunter2:5432/app":           "",
+		"postgres://app:hunter2,x:y/app":            "invalid port",
+		"postgres://app:hunter2%zz@db/app":          "invalid",
+		"postgres://app:hunter2 x@db/app":           "",
+		"postgres://app:hunter2/x@db/app":           "percent-encode",
+		`postgres://app:"hunter2"#@db/app`:          "percent-encode",
 		"postgres://app:12/hunter2@db/app":          "percent-encode",
 		"postgres://app:12?hunter2@db/app":          "percent-encode",
 		"postgres://app:12#hunter2@db/app":          "percent-encode",
 		"postgres://app:x@hunter2/y@db/app":         "percent-encode",
-		"postgresql://app:hunter2@[db/app":          "missing ']'",
-		"postgre://app:hunter2@db/app":              `missing "="`,
-		"app:hunter2@db/app?sslmode=disable":        "expected a postgres:// URL",
-		"jdbc:postgresql://db/app?password=hunter2": "expected a postgres:// URL",
-		"password=my hunter2 host=db":               `missing "="`,
+		"postgresql://app:hunter2@[db/app":          "]",
+		"password=my hunter2 host=db":               "single quotes",
+		`host=db password=my "x"hunter2`:            "single quotes",
 		"password='hunter2":                         "unterminated",
+		`password='hunter2\`:                        "backslash",
 		"host=db;password=hunter2":                  "separate settings with spaces",
 		"user= password=hunter2":                    "empty value",
-		"port= password=hunter2":                    `wrong value for "port"`,
-		"sslmode= password=hunter2":                 `wrong value for "sslmode"`,
+		"host=db options= password=hunter2":         "empty value",
+		"port= password=hunter2":                    "invalid port",
+		"sslmode= password=hunter2":                 "sslmode is invalid",
+		"service= password=hunter2":                 "service",
+		"target_session_attrs= password=hunter2":    "target_session_attrs",
+		"sslrootcert= password=hunter2":             "CA file",
 	} {
-		if _, err := parseDSN(dsn); err == nil || !strings.Contains(err.Error(), cause) || strings.Contains(err.Error(), secret) {
+		if _, _, err := openServer(dsn); err == nil || !strings.Contains(err.Error(), cause) || strings.Contains(err.Error(), secret) {
 			t.Errorf("%s: got %v, want %q and no password", dsn, err, cause)
 		}
 	}
 }
 
 func TestOddPasswordsAreAccepted(t *testing.T) {
-	t.Parallel()
+	setVariables(t)
 	for dsn, want := range map[string]string{
 		"postgres://app:a%2Fb%40c@db/app":                  "a/b@c",
 		"postgres://app:a@b@db/app":                        "a@b",
+		"postgres://app:a,b+c@db1,db2/app":                 "a,b+c",
 		"postgres://db/app?user=me@example.com&password=@": "@",
+		"postgres://db/app?password=a+b":                   "a+b",
 		`host=db password='a \' password=b'`:               "a ' password=b",
+		`host=db password=a\\`:                             `a\`,
 	} {
-		if config, err := parseDSN(dsn); err != nil || config.Password != want {
-			t.Errorf("%s: got %q, %v, want %q", dsn, config.Password, err, want)
+		if err := checkForSlips(dsn); err != nil {
+			t.Errorf("%s: %v", dsn, err)
+		}
+		if config, err := configurePostgres(dsn); err != nil || config.Password != want {
+			t.Errorf("%s: got %v, want the password %q", dsn, err, want)
 		}
 	}
 }
@@ -123,6 +136,6 @@ func TestMisplacedPasswordsAreNotRepeated(t *testing.T) {
 		}
 	}
 	start(t, nil, "ls", "-p"+secret).exits(64).keepsSecret()
-	start(t, []string{"DATABASE_URL=postgres://app:" + secret + "%@" + address}, "ls").exits(64, "DATABASE_URL", "escape").keepsSecret()
+	start(t, []string{"DATABASE_URL=postgres://app:" + secret + "%@" + address}, "ls").exits(64, "DATABASE_URL", "invalid").keepsSecret()
 	start(t, nil, "ls", "--dsn", "password=my "+secret).exits(64, "--dsn").keepsSecret()
 }

@@ -12,7 +12,7 @@ import (
 	"unicode"
 	"unicode/utf8"
 
-	"github.com/lib/pq"
+	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/lockkit/lockkit/test/testenv"
 )
@@ -33,7 +33,7 @@ func (r rewriter) Write(p []byte) (int, error) {
 // rewrite returns a DSN for a server that says to where the real one says
 // from. PostgreSQL itself keeps application names to printable ASCII.
 func (s *scene) rewrite(from, to string) string {
-	config := must(pq.NewConfig(s.dsn))
+	config := must(pgconn.ParseConfig(s.dsn))
 	listener := must(net.Listen("tcp", "127.0.0.1:0"))
 	s.t.Cleanup(func() { listener.Close() })
 	relay := func(to io.WriteCloser, from io.Reader) {

@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"fmt"
+	"strings"
 	"syscall"
 
 	"github.com/lockkit/lockkit/advisory"
@@ -39,13 +40,16 @@ func statusOf(err error) int {
 	return statusSystem
 }
 
+// attemptsOnOneLine joins the lines that pgx writes, one for each address that it tried.
+var attemptsOnOneLine = strings.NewReplacer(":\n\t", ": ", "\n\t", "; ")
+
 // cause words an error of the library, without the name of its method, which
 // means nothing in a shell.
 func cause(err error) string {
 	if e, ok := errors.AsType[*advisory.Error](err); ok {
 		err = e.Err
 	}
-	return redact(err.Error())
+	return redact(attemptsOnOneLine.Replace(err.Error()))
 }
 
 // ending is how the command, or the wait for its lock, ended. lockkit ends
