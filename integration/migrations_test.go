@@ -17,7 +17,7 @@ import (
 	gooselock "github.com/pressly/goose/v3/lock"
 
 	"github.com/lockkit/lockkit/advisory"
-	"github.com/lockkit/lockkit/internal/pgserver"
+	"github.com/lockkit/lockkit/internal/testserver"
 	"github.com/lockkit/lockkit/keys/compat"
 	"github.com/lockkit/lockkit/test/testenv"
 )
@@ -31,7 +31,7 @@ func (s *scene) count(query string) (n int) {
 
 // url is the scene's DSN as a URL, which it need not be.
 func (s *scene) url() string {
-	if _, isURL := pgserver.ParseURL(s.dsn); isURL {
+	if _, isURL := testserver.ParseURL(s.dsn); isURL {
 		return s.dsn
 	}
 	c := must(pq.NewConfig(s.dsn))

@@ -1,6 +1,4 @@
 package pgtest
 
 // SetDefaultImage lets the fallback to Docker run without a pull.
-func SetDefaultImage(image string) { defaultImage = image }
-
-var SplitImage = splitImage
+func SetDefaultImage(image string) { source.Image.Default = image }

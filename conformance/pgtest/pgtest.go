@@ -4,9 +4,10 @@
 //
 //  1. The one in LOCKKIT_TEST_DSN, a URL or key=value pairs. It must be
 //     PostgreSQL 14 or later, and the role must be able to create databases.
-//  2. A temporary cluster run from installed programs (initdb and postgres, on
-//     PATH or where packages put them). Root runs it as the user nobody.
-//     Not on Windows.
+//     Without an sslmode it uses TLS if the server offers it, as psql does.
+//  2. A temporary cluster run from installed programs (initdb and postgres): those
+//     in the folder LOCKKIT_TEST_BIN, or else on PATH or where packages put
+//     them. Root runs it as the user nobody. Not on Windows.
 //  3. A container of the image postgres:17 on the local Docker daemon.
 //
 // Setting LOCKKIT_TEST_IMAGE overrides that order: it picks Docker, and names
@@ -22,22 +23,29 @@
 package pgtest
 
 import (
-	"errors"
-	"fmt"
-	"os"
-	"sync"
 	"testing"
 
-	"github.com/lockkit/lockkit/internal/pgserver"
+	"github.com/lockkit/lockkit/internal/testserver"
+	"github.com/lockkit/lockkit/internal/testserver/testdb"
 )
 
-const (
-	dsnVariable   = "LOCKKIT_TEST_DSN"
-	imageVariable = "LOCKKIT_TEST_IMAGE"
-)
-
-var errNoServer = errors.New("no PostgreSQL to test on: install it (apt-get install postgresql, " +
-	"brew install postgresql@17), start Docker, or set " + dsnVariable + " to a server where you may create databases")
+var source = testdb.New(testdb.Config{
+	Package:       "pgtest",
+	Product:       testserver.Postgres,
+	Install:       "apt-get install postgresql, brew install postgresql@17",
+	DSNVariable:   "LOCKKIT_TEST_DSN",
+	ImageVariable: "LOCKKIT_TEST_IMAGE",
+	Image: testdb.Image{
+		Default: "postgres:17",
+		Port:    "5432/tcp",
+		Cmd:     append([]string{"postgres"}, testserver.PostgresFlags()...),
+		Env: func(password string) []string {
+			return []string{"POSTGRES_USER=" + testserver.PostgresSuperuser, "POSTGRES_PASSWORD=" + password, "POSTGRES_DB=postgres"}
+		},
+		DSN: testserver.PostgresURL,
+	},
+	Admin: admin{},
+})
 
 // DSN creates an empty database and returns a connection string for it, which
 // lib/pq and pgx both accept. The database is dropped when the test ends, even
@@ -48,50 +56,5 @@ var errNoServer = errors.New("no PostgreSQL to test on: install it (apt-get inst
 // always fails the test.
 func DSN(t testing.TB) string {
 	t.Helper()
-	server, err := findServer()
-	if errors.Is(err, errNoServer) {
-		pgserver.Missing(t, fmt.Errorf("pgtest: %w", err))
-	}
-	if err != nil {
-		t.Fatalf("pgtest: %v", err)
-	}
-	db, err := server.createDatabase()
-	if err != nil {
-		t.Fatalf("pgtest: %v", err)
-	}
-	t.Cleanup(func() {
-		if err := db.drop(); err != nil {
-			t.Errorf("pgtest: %v", err)
-		}
-	})
-	return db.dsn()
+	return source.DSN(t)
 }
-
-func findServer() (server, error) {
-	if image := os.Getenv(imageVariable); image != "" {
-		return container(image)
-	}
-	if dsn := os.Getenv(dsnVariable); dsn != "" {
-		return externalServer(dsn)
-	}
-	s, installedErr := installed()
-	if !errors.Is(installedErr, pgserver.ErrNotInstalled) {
-		return s, installedErr
-	}
-	s, err := container(defaultImage)
-	if err != nil {
-		return server{}, errors.Join(errNoServer, installedErr, err)
-	}
-	return s, nil
-}
-
-var installed = sync.OnceValues(func() (server, error) {
-	cluster, err := pgserver.Init()
-	if err != nil {
-		return server{}, err
-	}
-	if err := cluster.Start(); err != nil {
-		return server{}, errors.Join(err, cluster.Remove())
-	}
-	return server{DSN: cluster.DSN()}, nil
-})

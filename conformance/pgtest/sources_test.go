@@ -14,11 +14,11 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/lib/pq"
+	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/ory/dockertest/v3"
 	"github.com/ory/dockertest/v3/docker"
 
-	"github.com/lockkit/lockkit/internal/pgserver"
+	"github.com/lockkit/lockkit/internal/testserver"
 	"github.com/lockkit/lockkit/test/testenv"
 )
 
@@ -36,9 +36,9 @@ func assertTestSettings(t *testing.T, dsn string) {
 	}
 }
 
-func parse(t *testing.T, dsn string) pq.Config {
+func parse(t *testing.T, dsn string) *pgconn.Config {
 	t.Helper()
-	config, err := pq.NewConfig(dsn)
+	config, err := pgconn.ParseConfig(dsn)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -120,7 +120,7 @@ func TestContainerLeavesNothing(t *testing.T) {
 		_, err = pool.Client.InspectImage(localImage)
 	}
 	if err != nil {
-		pgserver.Missing(t, fmt.Errorf("this test needs Docker and the image that .ci/image/build makes: %w", err))
+		testserver.Missing(t, fmt.Errorf("this test needs Docker and the image that .ci/image/build makes: %w", err))
 	}
 	for _, c := range []struct{ name, variable, ending string }{
 		{"asked for", "LOCKKIT_TEST_IMAGE=" + localImage, "group kill"},

@@ -12,7 +12,7 @@ import (
 	"testing"
 
 	"github.com/lockkit/lockkit/conformance/pgtest"
-	"github.com/lockkit/lockkit/internal/pgserver"
+	"github.com/lockkit/lockkit/internal/testserver"
 	"github.com/lockkit/lockkit/test/testenv"
 )
 
@@ -31,7 +31,8 @@ func init() {
 			os.Setenv(name, value)
 		}
 		if slices.Contains(variables, noPrograms) {
-			pgserver.InstallDirs = nil
+			testserver.Postgres.InstallDirs = nil
+			os.Unsetenv("LOCKKIT_TEST_BIN")
 		}
 		pgtest.SetDefaultImage(localImage)
 		if err := syscall.Setpgid(0, 0); err != nil {

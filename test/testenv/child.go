@@ -13,7 +13,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/lockkit/lockkit/internal/pgserver"
+	"github.com/lockkit/lockkit/internal/testserver"
 )
 
 const (
@@ -67,7 +67,7 @@ func StartChild(tb testing.TB, role string, args ...string) *Child {
 		"GORACE=atexit_sleep_ms=0 "+os.Getenv("GORACE"))
 	cmd.Stderr = tb.Output()
 	cmd.WaitDelay = time.Second // a grandchild may keep stderr open
-	must(tb, "adopt a child", pgserver.Adopt(cmd))
+	must(tb, "adopt a child", testserver.Adopt(cmd))
 	stdin, err := cmd.StdinPipe()
 	must(tb, "make a pipe", err)
 	// Not StdoutPipe, which Wait would close with lines unread.

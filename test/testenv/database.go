@@ -2,17 +2,16 @@ package testenv
 
 import (
 	"database/sql"
-	"errors"
 	"strconv"
 	"sync"
 	"testing"
 
-	"github.com/lockkit/lockkit/internal/pgserver"
+	"github.com/lockkit/lockkit/internal/testserver"
 )
 
 // sharedServer runs until the process ends.
-var sharedServer = sync.OnceValues(func() (*pgserver.Cluster, error) {
-	original, err := template()
+var sharedServer = sync.OnceValues(func() (*testserver.Server, error) {
+	original, err := postgresTemplate()
 	if err != nil {
 		return nil, err
 	}
@@ -34,11 +33,7 @@ var databases struct {
 // tests do, so the caller must drop whatever it creates there.
 func BorrowDatabase(tb testing.TB) string {
 	tb.Helper()
-	cluster, err := sharedServer()
-	if errors.Is(err, pgserver.ErrNotInstalled) {
-		pgserver.Missing(tb, err)
-	}
-	must(tb, "start the shared server", err)
+	cluster := installed(tb, sharedServer)
 
 	name, isNew := nextDatabase()
 	if isNew {

@@ -1,13 +1,17 @@
 package testenv
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"os"
 	"os/exec"
 	"strings"
 	"testing"
 
-	"github.com/lockkit/lockkit/internal/pgserver"
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/lockkit/lockkit/internal/testserver"
 )
 
 // PoolMode is PgBouncer's pool_mode.
@@ -20,14 +24,17 @@ const (
 	StatementMode   PoolMode = "statement"
 )
 
+// Before version 1.11 lib/pq always sends extra_float_digits, which PgBouncer would refuse.
 const pgBouncerConfig = `[databases]
-* = host=%s port=%d
+%%include databases
 [pgbouncer]
 listen_addr = 127.0.0.1
 listen_port = %d
 unix_socket_dir =
 auth_type = %s
 auth_file = users
+admin_users = %s
+ignore_startup_parameters = extra_float_digits
 pool_mode = %s
 %s
 `
@@ -40,14 +47,14 @@ func StartPgBouncer(tb testing.TB, dsn string, mode PoolMode, settings ...string
 	return NewPgBouncer(tb, dsn, mode, settings...).DSN
 }
 
-// PgBouncer is a running pooler, for a test that must keep it running.
+// PgBouncer is a running pooler, for a test that acts on it.
 type PgBouncer struct {
 	DSN string
 
 	tb      testing.TB
 	program string
-	dir     pgserver.Workdir
-	daemon  *pgserver.Daemon
+	dir     testserver.Workdir
+	daemon  *testserver.Daemon
 }
 
 // NewPgBouncer is [StartPgBouncer] with a handle on the process.
@@ -57,14 +64,14 @@ func NewPgBouncer(tb testing.TB, dsn string, mode PoolMode, settings ...string) 
 	if err != nil {
 		// Debian's place for it is not on an ordinary user's PATH.
 		if program, err = exec.LookPath("/usr/sbin/pgbouncer"); err != nil {
-			pgserver.Missing(tb, errors.New("this test needs PgBouncer: apt-get install pgbouncer"))
+			testserver.Missing(tb, errors.New("this test needs PgBouncer: apt-get install pgbouncer"))
 		}
 	}
-	dir, err := pgserver.NewWorkdir()
+	dir, err := testserver.NewWorkdir()
 	must(tb, "make PgBouncer's folder", err)
 	cleanup(tb, "remove PgBouncer's folder", dir.Remove)
 
-	target := parseDSN(tb, dsn)
+	target := parse(tb, pgconn.ParseConfig, dsn)
 	quote := strings.NewReplacer(`"`, `""`).Replace
 	must(tb, "write PgBouncer's users", dir.WriteFile("users", `"`+quote(target.User)+`" "`+quote(target.Password)+"\"\n"))
 	auth := "md5"
@@ -73,22 +80,29 @@ func NewPgBouncer(tb testing.TB, dsn string, mode PoolMode, settings ...string) 
 	}
 
 	p := &PgBouncer{tb: tb, program: program, dir: dir}
-	must(tb, "start PgBouncer", pgserver.OnFreePort(func(port int) error {
-		config := fmt.Sprintf(pgBouncerConfig, target.Host, target.Port, port, auth, mode, strings.Join(settings, "\n"))
+	p.writeTarget(dsn)
+	must(tb, "start PgBouncer", testserver.OnFreePort(func(port int) error {
+		config := fmt.Sprintf(pgBouncerConfig, port, auth, target.User, mode, strings.Join(settings, "\n"))
 		if err := dir.WriteFile("pgbouncer.ini", config); err != nil {
 			return err
 		}
-		p.DSN = redirect(dsn, port)
+		p.DSN = redirect(tb, dsn, port)
 		return p.start()
 	}))
 	cleanup(tb, "stop PgBouncer", func() error { return p.daemon.Stop() })
 	return p
 }
 
+func (p *PgBouncer) writeTarget(dsn string) {
+	p.tb.Helper()
+	target := parse(p.tb, pgconn.ParseConfig, dsn)
+	must(p.tb, "write PgBouncer's databases", p.dir.WriteFile("databases", fmt.Sprintf("* = host=%s port=%d\n", target.Host, target.Port)))
+}
+
 func (p *PgBouncer) start() error {
-	starts := func() int { return strings.Count(p.dir.Log(), "process up") }
-	before := starts()
-	daemon, err := p.dir.StartDaemon(func(int) bool { return starts() > before }, p.program, "pgbouncer.ini")
+	daemon, err := p.dir.StartDaemon(testserver.Program{
+		Path: p.program, Args: []string{"pgbouncer.ini"}, Ready: testserver.Logs("process up"), StopSignal: os.Kill,
+	})
 	if err == nil {
 		p.daemon = daemon
 	}
@@ -104,6 +118,34 @@ func (p *PgBouncer) Revive() {
 	}
 	log := strings.TrimSpace(p.dir.Log())
 	p.tb.Logf("PgBouncer died: %s", log[strings.LastIndexByte(log, '\n')+1:])
-	must(p.tb, "reap PgBouncer", p.daemon.Stop())
+	p.Restart()
+}
+
+// Restart kills PgBouncer, and returns when it is back on its port.
+func (p *PgBouncer) Restart() {
+	p.tb.Helper()
+	must(p.tb, "stop PgBouncer", p.daemon.Stop())
 	must(p.tb, "restart PgBouncer", p.start())
+}
+
+// Repoint names dsn's server in PgBouncer's configuration and reloads it. A
+// connection to the old server lasts until its client lets go of it.
+func (p *PgBouncer) Repoint(dsn string) {
+	p.tb.Helper()
+	p.writeTarget(dsn)
+	ctx, cancel := context.WithTimeout(context.Background(), Timeout)
+	defer cancel()
+	must(p.tb, "reload PgBouncer", p.Admin(ctx, "RELOAD"))
+}
+
+// Admin runs a command on the admin console, and may be called from any
+// goroutine. PAUSE returns once no client has a server connection; if ctx ends
+// first, the pause stays pending until RESUME.
+func (p *PgBouncer) Admin(ctx context.Context, command string) error {
+	console, err := pgconn.Connect(ctx, WithParam(p.DSN, "dbname", "pgbouncer"))
+	if err != nil {
+		return err
+	}
+	defer console.Close(ctx)
+	return console.Exec(ctx, command).Close()
 }

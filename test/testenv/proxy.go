@@ -3,10 +3,9 @@ package testenv
 import (
 	"bytes"
 	"context"
+	"math"
 	"net"
 	"net/netip"
-	"path/filepath"
-	"strconv"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -17,7 +16,7 @@ import (
 // Its methods are safe for concurrent use.
 type Proxy struct {
 	dsn        string
-	dial       func() (net.Conn, error)
+	tb         testing.TB
 	ended      context.Context
 	goroutines sync.WaitGroup
 
@@ -25,9 +24,12 @@ type Proxy struct {
 	conns      atomic.Int64
 	roundTrips atomic.Int64
 
-	mu       sync.Mutex
-	restored chan struct{} // nil unless silent; closed by Restore
-	trap     *trap
+	mu         sync.Mutex
+	target     endpoint
+	accepted   int           // connections so far, which also numbers them from 1
+	lastSilent int           // a silence covers the connections up to this one
+	restored   chan struct{} // nil unless silent; closed by Restore
+	trap       *trap
 }
 
 // trap silences the proxy at a chosen client message.
@@ -37,25 +39,22 @@ type trap struct {
 	sprung  chan struct{}
 }
 
-// StartProxy starts a proxy to dsn's server. When the test ends it closes
-// every connection, which frees any driver call that is stuck on one; a test
-// whose later-registered cleanups need the network must Restore it first.
+// StartProxy starts a proxy to the server of a PostgreSQL or MySQL DSN. When
+// the test ends it closes every connection, which frees any driver call that is
+// stuck on one; a test whose later-registered cleanups need the network must
+// Restore it first.
 func StartProxy(tb testing.TB, dsn string) *Proxy {
 	tb.Helper()
-	target := parseDSN(tb, dsn)
-	port := strconv.Itoa(int(target.Port))
-	network, address := "tcp", net.JoinHostPort(target.Host, port)
-	if filepath.IsAbs(target.Host) {
-		network, address = "unix", filepath.Join(target.Host, ".s.PGSQL."+port)
-	}
+	target := endpointOf(tb, dsn)
 	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
 	must(tb, "start a proxy", err)
 
 	ended, end := context.WithCancel(context.Background())
 	p := &Proxy{
-		dsn:   redirect(dsn, int(netip.MustParseAddrPort(listener.Addr().String()).Port())),
-		dial:  func() (net.Conn, error) { return new(net.Dialer).DialContext(ended, network, address) },
-		ended: ended,
+		dsn:    redirect(tb, dsn, int(netip.MustParseAddrPort(listener.Addr().String()).Port())),
+		tb:     tb,
+		target: target,
+		ended:  ended,
 	}
 	p.goroutines.Go(func() {
 		for {
@@ -63,8 +62,8 @@ func StartProxy(tb testing.TB, dsn string) *Proxy {
 			if err != nil {
 				return
 			}
-			p.conns.Add(1)
-			p.goroutines.Go(func() { p.relay(client) })
+			number, target := p.register()
+			p.goroutines.Go(func() { p.relay(client, number, target) })
 		}
 	})
 	tb.Cleanup(func() {
@@ -75,18 +74,47 @@ func StartProxy(tb testing.TB, dsn string) *Proxy {
 	return p
 }
 
+func (p *Proxy) register() (number int, target endpoint) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.conns.Add(1)
+	p.accepted++
+	return p.accepted, p.target
+}
+
 // DSN returns the DSN given to [StartProxy], as seen through the proxy.
 func (p *Proxy) DSN() string { return p.dsn }
+
+// Repoint sends new connections to dsn's server, as a changed DNS name would.
+// Open ones stay where they are. The user, password and database do not change.
+func (p *Proxy) Repoint(dsn string) {
+	p.tb.Helper()
+	target := endpointOf(p.tb, dsn)
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.target = target
+}
 
 // Silence stops all forwarding and closes nothing. Data and closes are held
 // back in both directions, and new connections are accepted but get no answer.
 func (p *Proxy) Silence() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.silence()
+	p.silence(everyConnection)
 }
 
-func (p *Proxy) silence() {
+// SilenceOpen is like [Proxy.Silence] for the connections that are open now.
+// Later ones work, even if the whole proxy was silent.
+func (p *Proxy) SilenceOpen() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.silence(p.accepted)
+}
+
+const everyConnection = math.MaxInt
+
+func (p *Proxy) silence(upTo int) {
+	p.lastSilent = upTo
 	if p.restored == nil {
 		p.restored = make(chan struct{})
 	}
@@ -147,9 +175,9 @@ func (p *Proxy) RoundTrips() int { return int(p.roundTrips.Load()) }
 
 // admit waits until the network would carry a packet, and reports false if the
 // test ended first. Only a client's message is passed, to be tried on the trap.
-func (p *Proxy) admit(clientMessage []byte) bool {
+func (p *Proxy) admit(conn int, clientMessage []byte) bool {
 	for {
-		restored := p.check(clientMessage)
+		restored := p.check(conn, clientMessage)
 		if restored == nil {
 			return true
 		}
@@ -162,16 +190,19 @@ func (p *Proxy) admit(clientMessage []byte) bool {
 }
 
 // check returns nil if the packet may pass now, or else what to wait for.
-func (p *Proxy) check(clientMessage []byte) <-chan struct{} {
+func (p *Proxy) check(conn int, clientMessage []byte) <-chan struct{} {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if t := p.trap; t != nil && p.restored == nil && clientMessage != nil && t.matches(clientMessage) {
+	if p.restored != nil && conn <= p.lastSilent {
+		return p.restored
+	}
+	if t := p.trap; t != nil && clientMessage != nil && t.matches(clientMessage) {
 		p.trap = nil
-		p.silence()
+		p.silence(everyConnection)
 		close(t.sprung)
-		if t.forward {
-			return nil
+		if !t.forward {
+			return p.restored
 		}
 	}
-	return p.restored
+	return nil
 }

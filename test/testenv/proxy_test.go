@@ -35,15 +35,19 @@ func inBackground(db *sql.DB, statement string) <-chan error {
 
 func assertStuckUntilRestored(t *testing.T, proxy *testenv.Proxy, result <-chan error, meanwhile func()) {
 	t.Helper()
+	assertStuckUntil(t, func() { meanwhile(); proxy.Restore() }, result)
+}
+
+func assertStuckUntil(t *testing.T, release func(), result <-chan error) {
+	t.Helper()
 	select {
 	case err := <-result:
-		t.Fatalf("a call returned during the silence: %v", err)
+		t.Fatalf("a call returned too early: %v", err)
 	case <-time.After(quiet):
 	}
-	meanwhile()
-	proxy.Restore()
+	release()
 	if err := <-result; err != nil {
-		t.Fatalf("after Restore: %v", err)
+		t.Fatalf("once released: %v", err)
 	}
 }
 

@@ -21,7 +21,7 @@ type packet struct {
 }
 
 // relay carries one connection until both directions have closed.
-func (p *Proxy) relay(client net.Conn) {
+func (p *Proxy) relay(client net.Conn, number int, target endpoint) {
 	defer p.closeAtEnd(client)()
 	var midBurst, closed atomic.Bool
 	requests := p.receive(client, func(data []byte) {
@@ -35,10 +35,10 @@ func (p *Proxy) relay(client net.Conn) {
 	defer drain(requests, client)
 
 	// On a real network, one that was given up during a silence never completed its handshake.
-	if heldBack := p.check(nil) != nil; !p.admit(nil) || (heldBack && closed.Load()) {
+	if heldBack := p.check(number, nil) != nil; !p.admit(number, nil) || (heldBack && closed.Load()) {
 		return
 	}
-	server, err := p.dial()
+	server, err := new(net.Dialer).DialContext(p.ended, target.network, target.address)
 	if err != nil {
 		return
 	}
@@ -47,9 +47,9 @@ func (p *Proxy) relay(client net.Conn) {
 
 	p.goroutines.Go(func() {
 		defer drain(answers, client)
-		p.deliver(answers, client, func([]byte) bool { return p.admit(nil) })
+		p.deliver(answers, client, func([]byte) bool { return p.admit(number, nil) })
 	})
-	p.deliver(requests, server, p.admit)
+	p.deliver(requests, server, func(data []byte) bool { return p.admit(number, data) })
 	server.Close()
 }
 

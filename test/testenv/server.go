@@ -5,70 +5,105 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/lockkit/lockkit/internal/pgserver"
+	"github.com/lockkit/lockkit/internal/testserver"
 )
 
-// template is initialised once and never started; servers are copies of it.
-var template = sync.OnceValues(pgserver.Init)
+// A template is initialised once and never started; servers are copies of it.
+var (
+	postgresTemplate = sync.OnceValues(testserver.Postgres.Init)
+	mysqlTemplate    = sync.OnceValues(testserver.MySQL.Init)
+)
 
 // Server is a PostgreSQL cluster that belongs to one test.
-type Server struct {
-	tb       testing.TB
-	settings []string
-
-	mu      sync.Mutex // orders Crash, Start and the final removal
-	cluster *pgserver.Cluster
-}
+type Server struct{ *privateServer }
 
 // StartServer starts a cluster from installed programs, with settings of the
 // form "name=value". It has 400 connection slots unless a setting says
 // otherwise, and so four times the usual lock table.
 func StartServer(tb testing.TB, settings ...string) *Server {
 	tb.Helper()
-	original, err := template()
-	if errors.Is(err, pgserver.ErrNotInstalled) {
-		pgserver.Missing(tb, err)
-	}
-	must(tb, "initialise a cluster", err)
-	return startServer(tb, original.Copy, settings)
+	return &Server{startServer(tb, installed(tb, postgresTemplate).Copy, settings)}
 }
 
 // StartReplica starts a streaming hot standby of s, with the same settings.
 func (s *Server) StartReplica(tb testing.TB) *Server {
 	tb.Helper()
-	return startServer(tb, s.cluster.Replica, s.settings)
+	return &Server{startServer(tb, s.server.Replica, s.settings)}
 }
 
-func startServer(tb testing.TB, create func() (*pgserver.Cluster, error), settings []string) *Server {
+// Promote makes a replica a primary, and returns when it is writable. The old
+// primary is left as it is.
+func (s *Server) Promote() {
+	s.tb.Helper()
+	must(s.tb, "promote the replica", execOnce(s.DSN(), "DO $$BEGIN ASSERT pg_promote(), 'still in recovery'; END$$"))
+}
+
+// MySQLServer is a MySQL or MariaDB server that belongs to one test.
+type MySQLServer struct{ *privateServer }
+
+// StartMySQL starts a server from installed programs, with settings of the
+// form "name=value", such as "read_only=ON".
+func StartMySQL(tb testing.TB, settings ...string) *MySQLServer {
 	tb.Helper()
-	cluster, err := create()
-	must(tb, "copy a cluster", err)
-	s := &Server{tb: tb, settings: settings, cluster: cluster}
-	cleanup(tb, "remove the server", func() error { return s.locked(cluster.Remove) })
+	return &MySQLServer{startServer(tb, installed(tb, mysqlTemplate).Copy, settings)}
+}
+
+func installed(tb testing.TB, get func() (*testserver.Server, error)) *testserver.Server {
+	tb.Helper()
+	server, err := get()
+	if errors.Is(err, testserver.ErrNotInstalled) {
+		testserver.Missing(tb, err)
+	}
+	must(tb, "set up a server", err)
+	return server
+}
+
+type privateServer struct {
+	tb       testing.TB
+	settings []string
+
+	mu     sync.Mutex // orders Crash, Start, Restart and the final removal
+	server *testserver.Server
+}
+
+func startServer(tb testing.TB, create func() (*testserver.Server, error), settings []string) *privateServer {
+	tb.Helper()
+	server, err := create()
+	must(tb, "copy a server", err)
+	s := &privateServer{tb: tb, settings: settings, server: server}
+	cleanup(tb, "remove the server", func() error { return s.locked(server.Remove) })
 	s.Start()
 	return s
 }
 
-// DSN returns the superuser's URL for the database "postgres".
-func (s *Server) DSN() string { return s.cluster.DSN() }
+// DSN returns the superuser's DSN for an empty database: "postgres", or on MySQL "lockkit".
+func (s *privateServer) DSN() string { return s.server.DSN() }
 
 // Crash ends every process of the server at once, with no checkpoint, and
 // returns when they are gone.
-func (s *Server) Crash() {
+func (s *privateServer) Crash() {
 	s.tb.Helper()
-	must(s.tb, "crash the server", s.locked(s.cluster.Stop))
+	must(s.tb, "crash the server", s.locked(s.server.Crash))
 }
 
 // Start brings a crashed server back on its port, and returns when it accepts connections.
-func (s *Server) Start() {
+func (s *privateServer) Start() {
 	s.tb.Helper()
-	must(s.tb, "start the server", s.locked(func() error { return s.cluster.Start(s.settings...) }))
+	must(s.tb, "start the server", s.locked(func() error { return s.server.Start(s.settings...) }))
+}
+
+// Restart shuts the server down cleanly, without waiting for its sessions, and
+// returns when it accepts connections again.
+func (s *privateServer) Restart() {
+	s.tb.Helper()
+	must(s.tb, "shut the server down", s.locked(s.server.Shutdown))
+	s.Start()
 }
 
 // Log returns all that the server has logged, across restarts.
-func (s *Server) Log() string { return s.cluster.Log() }
+func (s *privateServer) Log() string { return s.server.Log() }
 
-func (s *Server) locked(change func() error) error {
+func (s *privateServer) locked(change func() error) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return change()

@@ -1,4 +1,4 @@
-// Package testenv holds the fixtures of lockkit's own tests: both drivers,
+// Package testenv holds the fixtures of lockkit's own tests: the drivers,
 // private servers, PgBouncer, a proxy that can go silent, and child processes.
 //
 // Whatever a fixture starts is on 127.0.0.1 and ends with the test, even a
@@ -7,14 +7,12 @@ package testenv
 
 import (
 	"database/sql"
-	"strconv"
 	"testing"
 	"time"
 
+	_ "github.com/go-sql-driver/mysql" // registers "mysql"
 	_ "github.com/jackc/pgx/v5/stdlib" // registers "pgx"
-	"github.com/lib/pq"
-
-	"github.com/lockkit/lockkit/internal/pgserver"
+	_ "github.com/lib/pq"              // registers "postgres"
 )
 
 // Timeout bounds every wait of a fixture. Only a failing test should meet it.
@@ -52,26 +50,6 @@ func Eventually(tb testing.TB, what string, done func() bool) {
 		}
 		time.Sleep(pause)
 	}
-}
-
-// WithParam returns dsn, a URL or key=value pairs, with one parameter replaced
-// or added. Both drivers pass a key that they do not know on as a server setting.
-func WithParam(dsn, key, value string) string { return pgserver.WithParam(dsn, key, value) }
-
-func parseDSN(tb testing.TB, dsn string) pq.Config {
-	tb.Helper()
-	config, err := pq.NewConfig(dsn)
-	if err != nil {
-		tb.Fatal("testenv: malformed DSN") // err may quote the password
-	}
-	return config
-}
-
-// redirect returns dsn for another port on 127.0.0.1, in plain text.
-func redirect(dsn string, port int) string {
-	dsn = WithParam(dsn, "host", "127.0.0.1")
-	dsn = WithParam(dsn, "port", strconv.Itoa(port))
-	return WithParam(dsn, "sslmode", "disable")
 }
 
 func must(tb testing.TB, action string, err error) {

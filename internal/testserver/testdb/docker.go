@@ -1,4 +1,4 @@
-package pgtest
+package testdb
 
 import (
 	"context"
@@ -6,82 +6,72 @@ import (
 	"errors"
 	"fmt"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/ory/dockertest/v3"
 	"github.com/ory/dockertest/v3/docker"
 
-	"github.com/lockkit/lockkit/internal/pgserver"
-	"github.com/lockkit/lockkit/internal/pgserver/janitor"
+	"github.com/lockkit/lockkit/internal/testserver/janitor"
 )
 
 const (
-	containerPort = "5432/tcp"
-	startTimeout  = 2 * time.Minute
-	pollInterval  = 100 * time.Millisecond
+	startTimeout = 2 * time.Minute
+	pollInterval = 100 * time.Millisecond
 )
 
-// defaultImage is a variable so that tests can use one that needs no pull.
-var defaultImage = "postgres:17"
+// Image says how to run a product's official image, or one that starts as it does.
+type Image struct {
+	Default string
+	Port    docker.Port
+	Cmd     []string
+	Env     func(password string) []string
+	DSN     func(address, password string) string
+}
 
 var containers = janitor.New("containers", removeContainer)
 
-var started = struct {
-	sync.Mutex
-	byImage map[string]func() (server, error)
-}{byImage: map[string]func() (server, error){}}
-
-// container returns this process's container of an image, starting it if need be.
-func container(image string) (server, error) {
-	started.Lock()
-	if started.byImage[image] == nil {
-		started.byImage[image] = sync.OnceValues(func() (server, error) { return startContainer(image) })
-	}
-	start := started.byImage[image]
-	started.Unlock()
-
-	s, err := start()
+func (s *Source) container(image string) (server, error) {
+	started, err := s.once("image "+image, func() (string, error) { return s.startContainer(image) })
 	if err != nil {
 		return server{}, fmt.Errorf("run %s in Docker: %w", image, err)
 	}
-	return s, nil
+	return started, nil
 }
 
-func startContainer(image string) (server, error) {
+func (s *Source) startContainer(image string) (dsn string, err error) {
 	pool, err := dockertest.NewPool("")
 	if err != nil {
-		return server{}, err
+		return "", err
 	}
 	defer pool.Client.HTTPClient.CloseIdleConnections()
-	ctx, cancel := context.WithTimeout(context.Background(), connectTimeout)
+	ctx, cancel := context.WithTimeout(context.Background(), ConnectTimeout)
 	defer cancel()
 	if err := pool.Client.PingWithContext(ctx); err != nil {
-		return server{}, err
+		return "", err
 	}
 
 	name, password := "lockkit-test-"+strings.ToLower(rand.Text()), rand.Text()
 	if err := containers.Watch(name); err != nil {
-		return server{}, err
+		return "", err
 	}
 	repository, tag := splitImage(image)
 	resource, err := pool.RunWithOptions(&dockertest.RunOptions{
 		Name:         name,
 		Repository:   repository,
 		Tag:          tag,
-		Env:          []string{"POSTGRES_USER=" + pgserver.Superuser, "POSTGRES_PASSWORD=" + password, "POSTGRES_DB=postgres"},
-		Cmd:          append([]string{"postgres"}, pgserver.Flags(pgserver.Settings)...),
-		ExposedPorts: []string{containerPort},
-		PortBindings: map[docker.Port][]docker.PortBinding{containerPort: {{HostIP: "127.0.0.1"}}},
+		Env:          s.Image.Env(password),
+		Cmd:          s.Image.Cmd,
+		ExposedPorts: []string{string(s.Image.Port)},
+		PortBindings: map[docker.Port][]docker.PortBinding{s.Image.Port: {{HostIP: "127.0.0.1"}}},
 	}, func(host *docker.HostConfig) { host.PublishAllPorts = false })
 	if err != nil {
-		return server{}, err
+		return "", err
 	}
-	s := server{DSN: pgserver.URL(resource.GetHostPort(containerPort), password)}
-	if err := awaitServer(pool.Client, name, s); err != nil {
-		return server{}, redact(fmt.Errorf("%w\n%s", err, containerLog(pool.Client, name)), password)
+	dsn = s.Image.DSN(resource.GetHostPort(string(s.Image.Port)), password)
+	if err := s.awaitServer(pool.Client, name, dsn); err != nil {
+		return "", Redact(fmt.Errorf("%w\n%s", err, containerLog(pool.Client, name)), password)
 	}
-	return s, nil
+	return dsn, nil
 }
 
 // splitImage does not take a registry's port for a tag.
@@ -93,7 +83,7 @@ func splitImage(image string) (repository, tag string) {
 }
 
 // awaitServer connects over TCP, where the image's temporary first server does not listen.
-func awaitServer(client *docker.Client, name string, s server) error {
+func (s *Source) awaitServer(client *docker.Client, name, dsn string) error {
 	for deadline := time.Now().Add(startTimeout); ; time.Sleep(pollInterval) {
 		c, err := client.InspectContainer(name)
 		if err != nil {
@@ -102,7 +92,7 @@ func awaitServer(client *docker.Client, name string, s server) error {
 		if !c.State.Running {
 			return fmt.Errorf("the container exited with status %d", c.State.ExitCode)
 		}
-		if err := s.exec("pgtest", "SELECT 1"); err == nil || time.Now().After(deadline) {
+		if err := s.Admin.Ping(dsn); err == nil || time.Now().After(deadline) {
 			return err
 		}
 	}

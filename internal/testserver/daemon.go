@@ -1,4 +1,4 @@
-package pgserver
+package testserver
 
 import (
 	"errors"
@@ -10,7 +10,6 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
-	"syscall"
 	"time"
 )
 
@@ -21,38 +20,55 @@ const (
 
 var errPortTaken = errors.New("the port is taken")
 
+// Program says how to run a server program.
+type Program struct {
+	Path string
+	Args []string
+	// Ready reports whether it serves, given what it has logged since this start.
+	Ready func(pid int, log string) bool
+	// StopSignal ends it at once.
+	StopSignal os.Signal
+}
+
+// Logs is the Ready of a program that says so in its log.
+func Logs(text string) func(pid int, log string) bool {
+	return func(_ int, log string) bool { return strings.Contains(log, text) }
+}
+
 // Daemon is a running server program. No goroutine waits for it, so it does
 // not disturb tests that look for leaked goroutines.
 type Daemon struct {
-	cmd *exec.Cmd
+	cmd        *exec.Cmd
+	stopSignal os.Signal
 	// exit reaches end-of-file when the program and all its children are gone.
 	exit *os.File
 }
 
-// StartDaemon starts a program and waits until ready, which is given its pid.
-func (w Workdir) StartDaemon(ready func(pid int) bool, program string, args ...string) (*Daemon, error) {
+// StartDaemon starts a program and waits until it is ready.
+func (w Workdir) StartDaemon(program Program) (*Daemon, error) {
 	earlierLog := w.Log()
-	d, err := w.spawn(program, args)
+	newLog := func() string { return strings.TrimPrefix(w.Log(), earlierLog) }
+	d, err := w.spawn(program)
 	if err != nil {
 		return nil, err
 	}
 	deadline := time.Now().Add(daemonTimeout)
-	for !ready(d.cmd.Process.Pid) {
+	for !program.Ready(d.cmd.Process.Pid, newLog()) {
 		if !d.exitsWithin(pollInterval) && time.Now().Before(deadline) {
 			continue
 		}
 		err := d.Stop()
-		log := strings.TrimPrefix(w.Log(), earlierLog)
+		log := newLog()
 		if strings.Contains(log, "Address already in use") {
 			err = errPortTaken
 		}
-		return nil, errors.Join(fmt.Errorf("%s did not start:\n%s", filepath.Base(program), log), err)
+		return nil, errors.Join(fmt.Errorf("%s did not start:\n%s", filepath.Base(program.Path), log), err)
 	}
 	return d, nil
 }
 
-func (w Workdir) spawn(program string, args []string) (*Daemon, error) {
-	cmd, err := w.command(folders.Adopt, program, args)
+func (w Workdir) spawn(program Program) (*Daemon, error) {
+	cmd, err := w.command(folders.Adopt, program.Path, program.Args)
 	if err != nil {
 		return nil, err
 	}
@@ -71,7 +87,7 @@ func (w Workdir) spawn(program string, args []string) (*Daemon, error) {
 	if err := cmd.Start(); err != nil {
 		return nil, errors.Join(err, exit.Close())
 	}
-	return &Daemon{cmd: cmd, exit: exit}, nil
+	return &Daemon{cmd: cmd, stopSignal: program.StopSignal, exit: exit}, nil
 }
 
 func (d *Daemon) exitsWithin(timeout time.Duration) bool {
@@ -84,11 +100,13 @@ func (d *Daemon) exitsWithin(timeout time.Duration) bool {
 func (d *Daemon) Exited() bool { return d.exitsWithin(pollInterval) }
 
 // Stop ends the program abruptly and waits for it and its children.
-func (d *Daemon) Stop() error {
+func (d *Daemon) Stop() error { return d.stopBy(d.stopSignal) }
+
+func (d *Daemon) stopBy(signal os.Signal) error {
 	defer d.exit.Close()
-	err := d.cmd.Process.Signal(syscall.SIGQUIT)
+	err := d.cmd.Process.Signal(signal)
 	if !d.exitsWithin(daemonTimeout) {
-		err = errors.Join(fmt.Errorf("%s ignored SIGQUIT", d.cmd.Path), d.cmd.Process.Kill())
+		err = errors.Join(fmt.Errorf("%s ignored the signal %q", d.cmd.Path, signal), d.cmd.Process.Kill())
 	}
 	_ = d.cmd.Wait() // reports only the signal
 	return err

@@ -1,4 +1,4 @@
-package pgserver
+package testserver
 
 import (
 	"crypto/rand"
@@ -10,7 +10,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/lockkit/lockkit/internal/pgserver/janitor"
+	"github.com/lockkit/lockkit/internal/testserver/janitor"
 )
 
 var folders = janitor.New("folders", os.RemoveAll)
@@ -62,8 +62,10 @@ func (w Workdir) read(name string) string {
 func (w Workdir) command(entrust func(*exec.Cmd) error, program string, args []string) (*exec.Cmd, error) {
 	cmd := exec.Command(program, args...)
 	cmd.Dir = w.path
-	// The developer's PG* variables are meant for some other server.
-	cmd.Env = slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "PG") })
+	// The developer's PG* and MYSQL* variables are meant for some other server.
+	cmd.Env = slices.DeleteFunc(os.Environ(), func(v string) bool {
+		return strings.HasPrefix(v, "PG") || strings.HasPrefix(v, "MYSQL")
+	})
 	cmd.Env = append(cmd.Env, "LC_ALL=C", "HOME="+w.path)
 	if err := entrust(cmd); err != nil {
 		return nil, err
@@ -77,7 +79,11 @@ func (w Workdir) run(program string, args ...string) error {
 	if err != nil {
 		return err
 	}
-	if output, err := cmd.CombinedOutput(); err != nil {
+	output, err := cmd.CombinedOutput()
+	if errors.Is(err, os.ErrPermission) && os.Geteuid() == 0 {
+		return fmt.Errorf("%w (root runs servers as the user nobody, who must be able to reach their programs)", err)
+	}
+	if err != nil {
 		return fmt.Errorf("%s: %w\n%s", filepath.Base(program), err, output)
 	}
 	return nil

@@ -1,4 +1,4 @@
-package pgserver
+package testserver
 
 import (
 	"errors"
@@ -7,10 +7,9 @@ import (
 	"testing"
 
 	"github.com/jackc/pgx/v5/pgconn"
-	"github.com/lib/pq"
 )
 
-func TestWithParamReadsAlikeInBothDrivers(t *testing.T) {
+func TestWithParamReplacesOrAdds(t *testing.T) {
 	const awkward = `it's a \ & +=/?#`
 	for _, dsn := range []string{
 		"postgres://u:p@h:1/old?sslmode=disable",
@@ -27,10 +26,6 @@ func TestWithParamReadsAlikeInBothDrivers(t *testing.T) {
 		}
 		changed = WithParam(changed, "port", "2")
 
-		a, err := pq.NewConfig(changed)
-		if got := []string{a.Host, a.User, a.Password, a.Database, a.ApplicationName}; err != nil || a.Port != 2 || !slices.Equal(got, want) {
-			t.Errorf("lib/pq reads %s as %q, port %d: %v", changed, got, a.Port, err)
-		}
 		b, err := pgconn.ParseConfig(changed)
 		if err != nil {
 			t.Fatal(err)
@@ -50,7 +45,7 @@ func TestNewestInstallationComesFirst(t *testing.T) {
 }
 
 func TestFailedStartsNameTheirCause(t *testing.T) {
-	first, err := Init()
+	first, err := Postgres.Init()
 	if errors.Is(err, ErrNotInstalled) {
 		Missing(t, err)
 	}

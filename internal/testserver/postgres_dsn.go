@@ -1,4 +1,4 @@
-package pgserver
+package testserver
 
 import (
 	"cmp"
@@ -8,11 +8,11 @@ import (
 	"strings"
 )
 
-// URL returns the superuser's DSN for the database "postgres" on a test server.
-func URL(address, password string) string {
+// PostgresURL returns the superuser's DSN for the database "postgres" on a test server.
+func PostgresURL(address, password string) string {
 	u := url.URL{
 		Scheme:   "postgres",
-		User:     url.UserPassword(Superuser, password),
+		User:     url.UserPassword(PostgresSuperuser, password),
 		Host:     address,
 		Path:     "/postgres",
 		RawQuery: "sslmode=disable",

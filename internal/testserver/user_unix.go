@@ -1,6 +1,6 @@
 //go:build unix
 
-package pgserver
+package testserver
 
 import (
 	"cmp"
@@ -12,7 +12,7 @@ import (
 	"syscall"
 )
 
-// PostgreSQL and PgBouncer refuse to run as root, so root runs them as nobody.
+// The servers and PgBouncer refuse to run as root, so root runs them as nobody.
 
 // runAsOwner makes cmd run as the user to whom handOver gave dir.
 func runAsOwner(cmd *exec.Cmd, dir string) error {
