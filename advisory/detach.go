@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"time"
+
+	"github.com/lockkit/lockkit/backend"
 )
 
 const (
@@ -21,7 +23,7 @@ var errNoAnswer = errors.New("no answer from the database: it is unreachable, or
 
 // detached runs ask on a goroutine that it can leave behind, because on a
 // silent network lib/pq does not return when its context ends.
-func detached[T bool | []Entry](ctx context.Context, l *Locker, ask func(context.Context) (T, error)) (T, error) {
+func detached[T bool | []backend.Entry](ctx context.Context, l *Locker, ask func(context.Context) (T, error)) (T, error) {
 	var none T
 	if err := l.usable(ctx); err != nil {
 		return none, err

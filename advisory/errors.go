@@ -9,13 +9,38 @@ import (
 
 	"github.com/lockkit/lockkit/backend"
 	"github.com/lockkit/lockkit/internal/mux"
+	"github.com/lockkit/lockkit/keys"
 )
 
 // Error is the type of the library's errors, on every driver and backend. It
 // names the operation and the lock. [errors.Is] matches its cause, which is
 // one of the errors below or the context's, and [errors.As] reaches the
 // driver's error. A callback's own error is never wrapped in it.
-type Error = backend.Error
+type Error struct {
+	// Op is the method that failed, such as "TryLock".
+	Op string
+	// Name is the lock's name, or empty if it was given as a key.
+	Name string
+	// Key is the lock's key, if HasKey. Of several locks it is the one that
+	// failed where that is known, and otherwise the first.
+	Key    keys.Key
+	HasKey bool
+	// Err is the cause.
+	Err error
+}
+
+func (e *Error) Error() string {
+	switch {
+	case e.Name != "":
+		return fmt.Sprintf("lockkit: %s %q (key %v): %v", e.Op, e.Name, e.Key, e.Err)
+	case e.HasKey:
+		return fmt.Sprintf("lockkit: %s key %v: %v", e.Op, e.Key, e.Err)
+	}
+	return fmt.Sprintf("lockkit: %s: %v", e.Op, e.Err)
+}
+
+// Unwrap returns the cause.
+func (e *Error) Unwrap() error { return e.Err }
 
 var (
 	// ErrBusy means that another owner has the lock, or is ahead in its queue.

@@ -4,13 +4,33 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"time"
 
 	"github.com/lockkit/lockkit/backend"
 	"github.com/lockkit/lockkit/keys"
 )
 
 // Entry is one server session's hold on a key, or its place in that key's queue.
-type Entry = backend.Entry
+type Entry struct {
+	Key keys.Key
+	// Name is the name that the key was derived from, where the Locker knows it.
+	Name string
+	Mode Mode
+	// Granted is true for a holder and false for a waiter.
+	Granted bool
+	// PID is the server's process or connection id for the session, or zero
+	// for a prepared transaction.
+	PID int
+	// Application is the session's application name. On a Locker's own
+	// connections it includes the identity of the process.
+	Application string
+	// Address is where the server sees the session's client, which may be a
+	// pooler. It is empty for a local socket, or if the role may not see it.
+	Address string
+	// WaitingSince is when a waiter began to wait, by the server's clock. It
+	// is zero for a holder.
+	WaitingSince time.Time
+}
 
 // Held reports whether anyone holds any of r's keys, in any mode. The answer
 // may be out of date by the time it arrives: to act on it, take the lock.
@@ -45,9 +65,16 @@ func (l *Locker) Inspect(ctx context.Context, rs ...Request) ([]Entry, error) {
 	}
 	slices.SortFunc(ks, keys.Compare)
 	ks = slices.Compact(ks)
-	entries, err := detached(ctx, l, func(ctx context.Context) ([]Entry, error) { return l.backend.Inspect(ctx, ks) })
+	listed, err := detached(ctx, l, func(ctx context.Context) ([]backend.Entry, error) { return l.backend.Inspect(ctx, ks) })
 	if err != nil {
 		return nil, &Error{Op: "Inspect", Err: err}
+	}
+	entries := make([]Entry, len(listed))
+	for i, e := range listed {
+		entries[i] = Entry{
+			Key: e.Key, Mode: e.Mode, Granted: e.Granted, PID: e.PID,
+			Application: e.Application, Address: e.Address, WaitingSince: e.WaitingSince,
+		}
 	}
 	l.nameEntries(entries, plans)
 	slices.SortFunc(entries, func(a, b Entry) int {

@@ -8,13 +8,14 @@ import (
 
 	"github.com/lockkit/lockkit/backend"
 	"github.com/lockkit/lockkit/internal/mux"
+	"github.com/lockkit/lockkit/internal/testhook"
 )
 
 // Locker takes locks in one database. It is safe for concurrent use, and one
 // is enough for a process.
 type Locker struct {
 	backend backend.Backend
-	traits  backend.Traits
+	hooks   testhook.Hooks
 	config  config
 	mux     *mux.Mux
 
@@ -53,7 +54,7 @@ func newLocker(b backend.Backend, opts []Option) (*Locker, error) {
 	open, stop := context.WithCancel(context.Background())
 	l := &Locker{
 		backend:     b,
-		traits:      traits,
+		hooks:       testhook.Of(b),
 		config:      config,
 		mux:         mux.New(b, traits, config.Config),
 		open:        open,

@@ -65,10 +65,10 @@ func (c *distantConn) Renew() error {
 	return c.Conn.Renew()
 }
 
-func (c *distantConn) Wait(l backend.Lock, d time.Duration) (bool, error) {
+func (c *distantConn) Wait(l backend.Lock, d, waited time.Duration) (bool, error) {
 	c.travel()
 	defer c.travel()
-	return c.Conn.Wait(l, d)
+	return c.Conn.Wait(l, d, waited)
 }
 
 func (c *distantConn) Inspect(ks []keys.Key) ([]backend.Entry, error) {

@@ -43,8 +43,8 @@ func scopeOf(ctx context.Context) *scope {
 // ctx for a wait to be hopeless. isCaller, unless nil, picks out a holder that is
 // the caller itself.
 func (l *Locker) vet(ctx context.Context, p *plan, choices int, isCaller func(holder) bool) (joins []bool, culprit int, err error) {
-	if l.traits.OnAcquire != nil {
-		if err := l.traits.OnAcquire(p.locks); err != nil {
+	if l.hooks.OnAcquire != nil {
+		if err := l.hooks.OnAcquire(p.locks); err != nil {
 			return nil, 0, err
 		}
 	}
@@ -65,7 +65,7 @@ type ancestry struct {
 
 func (l *Locker) ancestry(innermost *scope, p *plan, isCaller func(holder) bool) ancestry {
 	var a ancestry
-	if l.traits.GrantsAll {
+	if l.hooks.GrantsAll {
 		return a
 	}
 	for s := innermost; s != nil; s = s.outer {

@@ -136,7 +136,7 @@ func (l *Locker) behindWriter(ctx context.Context, p *plan, joins []bool) bool {
 // while it closes the connection for the cancel, which frees the lock again.
 func (l *Locker) askTx(ctx context.Context, tx Tx, p *plan, wait time.Duration) (bool, error) {
 	opts := backend.TxOptions{
-		Wait: wait, AnyIsolation: l.config.anyIsolation, AnySize: l.config.MaxLocks > 0,
+		Wait: wait, AnyIsolation: l.config.anyIsolation, MaxLocks: l.config.MaxLocks,
 		Tentative: wait == 0 && p.wait > 0,
 	}
 	granted, err := l.backend.LockTx(ctx, tx, p.locks, opts)

@@ -29,7 +29,7 @@ type watch struct {
 }
 
 func (l *Locker) watch(ctx context.Context, p *plan) *watch {
-	if l.config.observe == nil && l.traits.OnWait == nil {
+	if l.config.observe == nil && l.hooks.OnWait == nil {
 		return nil
 	}
 	return &watch{locker: l, ctx: ctx, plan: p, began: time.Now(), waitingFor: -1}
@@ -53,7 +53,7 @@ func (w *watch) onWait() func(int) {
 	}
 	return func(i int) {
 		w.waiting(i)
-		if count := w.locker.traits.OnWait; count != nil {
+		if count := w.locker.hooks.OnWait; count != nil {
 			w.waitingFor = i
 			count(w.plan.locks[i].Key, +1)
 		}
@@ -68,7 +68,7 @@ func (w *watch) waiting(i int) {
 
 func (w *watch) doneWaiting() {
 	if w != nil && w.waitingFor >= 0 {
-		w.locker.traits.OnWait(w.plan.locks[w.waitingFor].Key, -1)
+		w.locker.hooks.OnWait(w.plan.locks[w.waitingFor].Key, -1)
 	}
 }
 

@@ -1,24 +1,18 @@
 // Package backend is the contract between package advisory and a lock server.
 //
-// A backend translates calls and has no policy. Queueing, batching, heartbeats
-// and retries are written once, above this interface. Package conformance
-// checks an implementation against the rules stated here.
+// A backend translates calls and has no policy. Queueing, batching, heartbeats,
+// pauses and retries are written once, above this interface. Package
+// conformance checks an implementation against the rules stated here.
 //
-// The server keeps one queue per key, with PostgreSQL's rules:
+// Every server must offer exclusive and shared locks that belong to a session,
+// and end a session that falls silent. Only shared locks share a key. A release
+// wakes a waiter, and a new reader yields to a writer that waits. The server's
+// order of waiters is otherwise its own.
 //
-//  1. A request is granted at once if its session already holds that mode, or
-//     if it conflicts with no other session's lock and with no waiter.
-//  2. Otherwise it joins the tail, except that a holder's request goes ahead
-//     of the waiters that the holder blocks. Whether a holder's try in the
-//     other mode does too depends on the server's version.
-//  3. After a release, or when a waiter leaves, every waiter that conflicts
-//     with no holder and no earlier waiter is granted.
-//  4. A waiter looks for a deadlock once, after [Limits.DeadlockTimeout]. A
-//     cycle due only to queue order is reordered. The victim of a true cycle
-//     keeps its session locks. Of two readers that both upgrade, the second
-//     fails at once.
-//  5. Session locks last until they are released or the session ends.
-//     Transaction locks last until their transaction or savepoint ends.
+// What only some servers can do is refused with [ErrUnsupported] before
+// anything is held or queued: [Backend.LockTx] with [Backend.GuardTx], and
+// inspecting every key. These are refusals rather than optional interfaces, so
+// that a wrapper that embeds a Backend cannot drop a feature by accident.
 package backend
 
 import (
@@ -38,22 +32,46 @@ type Backend interface {
 
 	// Connect opens a session that holds nothing. The server must end the
 	// session, freeing its locks, once it has had no call to serve for lease,
-	// and no sooner.
+	// and no sooner. The session is never on a primary that the backend knows
+	// to have been replaced. Callers connect for as little as one lock, so this
+	// should be cheap. Once the backend's pool is closed the error matches ErrClosed.
 	//
 	// ctx covers the session's whole life. When it ends the caller has given
-	// the session up, and calls in progress should return if they can. The
-	// caller still calls Close.
+	// the session up, and calls in progress should return if they can. A cause
+	// that matches ErrLost says that the network fell silent, so idle
+	// connections are not worth trying. The caller still calls Close.
 	Connect(ctx context.Context, lease time.Duration) (Conn, error)
+
+	// Primary looks where the backend's address leads now, and returns the
+	// newest primary that it knows of, or "" if it knows none. Sessions on any
+	// other are then given up. It is called a few times a lease while locks are
+	// in use, and should open no connection unless a failover is suspected.
+	Primary(ctx context.Context) (ServerID, error)
+
+	// LockConn takes all of locks on the caller's own connection, outside any
+	// transaction, or none of them. The locks are sorted by key and no key
+	// repeats. It reports false when one was busy. Until unlock is called it
+	// leaves conn alone, and the locks end only with the connection.
+	//
+	// Unless it reports true, conn is as it was or has been closed for good.
+	LockConn(ctx context.Context, conn *sql.Conn, locks []Lock, opts ConnOptions) (unlock Unlock, granted bool, err error)
 
 	// LockTx takes all of locks in tx, in the order given, or none of them.
 	// The locks are sorted by key and no key repeats. It reports false when
-	// one was still busy after opts.Wait.
+	// one was still busy after opts.Wait. They last until the transaction, or
+	// the savepoint that they were taken in, ends.
 	//
 	// After false, ErrIsolation or ErrLimit the transaction is usable and as
 	// it was. After ErrDeadlock it is aborted. If ctx ends the wait, the
 	// transaction may be ruined, but the wait must leave the server's queue.
 	// On a finished transaction the error matches sql.ErrTxDone.
 	LockTx(ctx context.Context, tx Tx, locks []Lock, opts TxOptions) (bool, error)
+
+	// GuardTx waits for the shared locks guards in tx, at any isolation level,
+	// and has the server end tx if it is then silent for lease. It fails unless
+	// tx is on server: with ErrLost if tx is on a primary that has replaced it,
+	// and otherwise with ErrInvalid. After an error the caller rolls tx back.
+	GuardTx(ctx context.Context, tx Tx, guards []Lock, server ServerID, lease time.Duration) error
 
 	// Held reports whether anyone holds any of ks, in any mode and scope.
 	// ks is not empty.
@@ -64,80 +82,49 @@ type Backend interface {
 	Inspect(ctx context.Context, ks []keys.Key) ([]Entry, error)
 }
 
-// Conn is one server session. Its caller makes one call at a time, never asks
-// for a Lock that the session holds, and never releases one that it does not.
-// A session may hold one key in both modes, as two Locks.
-//
-// Each call that reaches the server starts the lease anew. An error that
-// matches [ErrLost] means that the session is gone or in doubt, and only Close
-// may follow. Any other error proves that the session lives, with its lease
-// and with the locks that the call did not name.
-type Conn interface {
-	// Limits returns the server's settings, without I/O.
-	Limits() Limits
-
-	// Apply frees release and then tries each of try, in order, in one round
-	// trip and without waiting. It sets every granted[i] to try[i]'s outcome.
-	// With nothing to do it still asks the server whether the session lives.
-	// After an error other than ErrLost, release is freed and none of try is held.
-	Apply(release, try []Lock, granted []bool) error
-
-	// Wait queues for l until it is granted, d (positive, up to Forever) has
-	// passed, or another session calls Interrupt. Unless it reports true, l is
-	// not held and the session has left the queue. A deadlock's victim gets ErrDeadlock.
-	Wait(l Lock, d time.Duration) (bool, error)
-
-	// PID returns the number by which [Entry] and Interrupt know this session.
-	PID() (int, error)
-
-	// Interrupt makes session pid's Wait report false, if it is now queued for
-	// k. Otherwise it does nothing.
-	Interrupt(pid int, k keys.Key) error
-
-	// Inspect is [Backend.Inspect] on this session, for ks that is not empty.
-	// It may leave out Application and WaitingSince.
-	Inspect(ks []keys.Key) ([]Entry, error)
-
-	// Renew is the heartbeat. It proves that the session lives, and lets the
-	// server drop whatever earlier calls kept, such as a snapshot.
-	Renew() error
-
-	// Close frees every lock and ends the session. If it cannot confirm that,
-	// it destroys the connection and returns an error.
-	Close() error
-}
-
 // Traits is what a backend knows about itself.
 type Traits struct {
-	// PoolSize bounds the connections that sessions share with the rest of the
-	// program. Zero means no known bound.
+	// PoolSize bounds the connections that sessions are taken from. Zero means
+	// no known bound.
 	PoolSize int
 
-	// GrantsAll marks a stub that grants even what is held. Callers then keep
-	// no owners apart themselves, and may ask a Conn for a Lock that it holds.
-	GrantsAll bool
+	// Dedicated says that the rest of the program does not use that pool.
+	Dedicated bool
 
-	// OnWait, if set, is told when a caller starts (+1) and stops (-1) waiting
-	// for a session-level lock. Most such callers queue inside their process,
-	// where a fake could not otherwise count them.
-	OnWait func(k keys.Key, delta int)
-
-	// OnAcquire, if set, is asked once at the start of every call that takes
-	// locks, in either scope. An error fails that call and no other, which a
-	// fake could not arrange from inside a batch.
-	OnAcquire func(locks []Lock) error
+	// NoTxLocks says that the server's locks cannot end with a transaction, so
+	// that LockTx and GuardTx are refused. A transaction is then locked by
+	// wrapping it in LockConn.
+	NoTxLocks bool
 }
 
-// Limits holds the server settings that callers must work within.
-type Limits struct {
-	// LockTable is how many locks all of the server's clients can hold together.
-	LockTable int
-	// DeadlockTimeout is how long a wait lasts before it looks for a deadlock.
-	DeadlockTimeout time.Duration
+// Forever is the wait that has no bound.
+const Forever time.Duration = math.MaxInt64
+
+// ConnOptions says how [Backend.LockConn] takes its locks.
+type ConnOptions struct {
+	// DB is the pool that the connection came from, for a backend that needs a
+	// second connection to check the first. It is nil for the connection of a
+	// transaction under Traits.NoTxLocks.
+	DB *sql.DB
+	// Wait is the longest that the call may wait, and is finite. It may give up
+	// sooner, or only try, where waiting would harm the holder.
+	Wait time.Duration
+	// Lease is how soon the server should notice that the client's host has
+	// vanished. A client that is merely idle or slow keeps its locks.
+	Lease time.Duration
+	// Pooled says that the connection has just come from its pool. If it holds
+	// one of the keys already, that is another owner's lock and so is busy.
+	// Otherwise the caller would wait for itself, and gets ErrDeadlock.
+	Pooled bool
 }
 
-// Tx is a transaction that can hold locks. Commit and Rollback are never
-// called: they keep *sql.DB and *sql.Conn, where a transaction lock would end
+// Unlock frees the locks of one [Backend.LockConn], and undoes what else that
+// did to the connection. Nil proves that they were held until now. Otherwise it
+// has closed the connection for good, and the error matches [ErrLost].
+type Unlock func(context.Context) error
+
+// Tx is a transaction that can hold locks. A backend never calls Commit and
+// Rollback: they keep *sql.DB and *sql.Conn, where a transaction lock would end
 // with its own statement, from compiling.
 type Tx interface {
 	ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error)
@@ -145,20 +132,27 @@ type Tx interface {
 	Rollback() error
 }
 
-// Forever is the [TxOptions.Wait] that sets no bound.
-const Forever time.Duration = math.MaxInt64
-
 // TxOptions says how [Backend.LockTx] takes its locks.
 type TxOptions struct {
 	// Wait bounds the wait for all the locks together. Zero only tries.
 	Wait time.Duration
+	// Waited is how long the caller has waited in earlier transactions, for
+	// [Entry.WaitingSince].
+	Waited time.Duration
 	// AnyIsolation allows REPEATABLE READ and SERIALIZABLE, which otherwise
 	// get ErrIsolation.
 	AnyIsolation bool
-	// AnySize allows a request for more than half of the server's lock table,
-	// which otherwise gets ErrLimit.
-	AnySize bool
+	// MaxLocks bounds the distinct locks that this and earlier calls leave in
+	// the transaction. Past it the call gets ErrLimit. Zero stands for half of
+	// [Limits.LockTable].
+	MaxLocks int
 	// Tentative says that a call with a Wait follows if this one reports false.
 	// A backend may then save a round trip by reporting false for a refusal.
 	Tentative bool
+	// Disposable says that the transaction is new, is READ COMMITTED, and will
+	// be rolled back unless the call reports true. A backend may then leave it
+	// with a part of the locks.
+	Disposable bool
+	// Lease, unless zero, is as in [ConnOptions], for this transaction only.
+	Lease time.Duration
 }

@@ -1,11 +1,6 @@
 package backend
 
-import (
-	"errors"
-	"fmt"
-
-	"github.com/lockkit/lockkit/keys"
-)
+import "errors"
 
 // Each error is defined by what the caller may do next. Match with [errors.Is].
 var (
@@ -22,38 +17,11 @@ var (
 		"so reads would be stale: wrap the whole transaction in Do, or use READ COMMITTED")
 	// ErrLimit: the locks would crowd the server's lock table. Hold fewer.
 	ErrLimit = errors.New("too many locks")
-	// ErrClosed: the Locker or Session was closed.
+	// ErrClosed: the Locker, the Session or the database was closed.
 	ErrClosed = errors.New("closed")
 	// ErrInvalid: the call's arguments are wrong. Change the program.
 	ErrInvalid = errors.New("invalid argument")
-	// ErrUnsupported: locks cannot work on this database, pool or pooler.
-	// Change the deployment.
+	// ErrUnsupported: locks, or this kind of lock, cannot work on this
+	// database, pool or pooler. Change the deployment or the call.
 	ErrUnsupported = errors.New("unusable database")
 )
-
-// Error is the type of every error that package advisory makes.
-type Error struct {
-	// Op is the method that failed, such as "TryLock".
-	Op string
-	// Name is the lock's name, or empty if it was given as a key.
-	Name string
-	// Key is the lock's key, if HasKey. Of several locks it is the one that
-	// failed where that is known, and otherwise the first.
-	Key    keys.Key
-	HasKey bool
-	// Err is the cause.
-	Err error
-}
-
-func (e *Error) Error() string {
-	switch {
-	case e.Name != "":
-		return fmt.Sprintf("lockkit: %s %q (key %v): %v", e.Op, e.Name, e.Key, e.Err)
-	case e.HasKey:
-		return fmt.Sprintf("lockkit: %s key %v: %v", e.Op, e.Key, e.Err)
-	}
-	return fmt.Sprintf("lockkit: %s: %v", e.Op, e.Err)
-}
-
-// Unwrap returns the cause.
-func (e *Error) Unwrap() error { return e.Err }

@@ -35,19 +35,17 @@ type Lock struct {
 
 // Entry is one session's hold on a key, or its place in that key's queue.
 type Entry struct {
-	Key keys.Key
-	// Name is the name that the key was derived from, where the caller knows
-	// it. The server does not, so a backend leaves it empty.
-	Name string
+	Key  keys.Key
 	Mode Mode
 	// Granted is true for a holder and false for a waiter.
 	Granted bool
-	// PID is the server's process id for the session, or zero for a prepared
-	// transaction.
+	// PID is the server's number for the session, or zero if there is none.
 	PID int
-	// Application is the session's application_name.
-	Application string
-	// WaitingSince is when a waiter joined the server's queue, by the server's
-	// clock. It is zero for a holder.
+	// Application and Address describe the session's client, where the server tells.
+	Application, Address string
+	// WaitingSince is when a waiter began to wait, by the server's clock. It
+	// is zero for a holder.
 	WaitingSince time.Time
+	// Mark is whatever [Conn.Died] must know of the moment when this was seen.
+	Mark int64
 }

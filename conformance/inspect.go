@@ -35,9 +35,6 @@ func describeEntries(entries ...backend.Entry) string {
 	lines := make([]string, len(entries))
 	for i, e := range entries {
 		lines[i] = fmt.Sprintf("session %d is %s of key %v", e.PID, roleOf(e), e.Key)
-		if e.Name != "" {
-			lines[i] += fmt.Sprintf(" named %q", e.Name)
-		}
 	}
 	slices.Sort(lines)
 	return "[" + strings.Join(lines, "; ") + "]"
@@ -107,8 +104,9 @@ func inspectsNames(s *scene) {
 	other.takes(shared(k))
 	entries, err := l.Inspect(s.ctx, advisory.Name(name))
 	s.must("Locker.Inspect", err)
-	want := backend.Entry{Key: k, Name: name, Mode: backend.Shared, Granted: true, PID: other.pid()}
-	expectEqual(s, "Locker.Inspect", describeEntries(entries...), describeEntries(want))
+	expectEqual(s, "entries from Locker.Inspect", len(entries), 1)
+	entries[0].Application, entries[0].Address = "", ""
+	expectEqual(s, "Locker.Inspect", entries[0], advisory.Entry{Key: k, Name: name, Mode: backend.Shared, Granted: true, PID: other.pid()})
 	for _, want := range []bool{true, false} {
 		held, err := l.Held(s.ctx, advisory.Name(name))
 		s.must("Locker.Held", err)

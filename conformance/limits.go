@@ -6,6 +6,7 @@ import (
 
 	"github.com/lockkit/lockkit/advisory"
 	"github.com/lockkit/lockkit/backend"
+	"github.com/lockkit/lockkit/internal/testhook"
 	"github.com/lockkit/lockkit/keys"
 )
 
@@ -31,9 +32,9 @@ func limitCases() []testCase {
 }
 
 func reportsLimits(s *scene) {
-	traits, err := s.Backend.Traits()
+	_, err := s.Backend.Traits()
 	s.must("Traits", err)
-	expectEqual(s, "Traits.GrantsAll", traits.GrantsAll, false)
+	expectEqual(s, "the backend is a stub that grants everything", testhook.Of(s.Backend).GrantsAll, false)
 	if limits := s.connect("A").limits(); limits.LockTable <= 0 || limits.DeadlockTimeout <= 0 {
 		s.fail("positive limits", fmt.Sprintf("%+v", limits))
 	}

@@ -78,7 +78,7 @@ func (p *peer) acquireOne(_ context.Context, wait time.Duration, locks []backend
 		return busyUnless(granted[0], err)
 	}
 	return p.use(func(c backend.Conn) error {
-		granted, err := c.Wait(locks[0], wait)
+		granted, err := c.Wait(locks[0], wait, 0)
 		if granted {
 			p.held = append(p.held, locks[0])
 		}

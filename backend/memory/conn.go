@@ -100,7 +100,7 @@ func (c *conn) Apply(release, try []backend.Lock, granted []bool) error {
 	})
 }
 
-func (c *conn) Wait(l backend.Lock, d time.Duration) (granted bool, err error) {
+func (c *conn) Wait(l backend.Lock, d, _ time.Duration) (granted bool, err error) {
 	err = c.serve(func() (err error) {
 		if granted, err = c.b.table.try(c.session, l); granted || err != nil {
 			return err

@@ -125,7 +125,7 @@ func background(call func() (bool, error)) <-chan error {
 }
 
 func wait(c backend.Conn, l backend.Lock, d time.Duration) <-chan error {
-	return background(func() (bool, error) { return c.Wait(l, d) })
+	return background(func() (bool, error) { return c.Wait(l, d, 0) })
 }
 
 func (f fixture) openDB() *sql.DB {

@@ -29,7 +29,7 @@ func TestNothingIsKeptPerKey(t *testing.T) {
 				tx, err := db.Begin()
 				check(true, err)
 				release := b.Key(locks[0].Key).Hold()
-				check(c.Wait(locks[0], time.Minute))
+				check(c.Wait(locks[0], time.Minute, 0))
 				check(b.LockTx(t.Context(), tx, locks, backend.TxOptions{Wait: time.Minute}))
 				release()
 				check(b.LockTx(t.Context(), tx, locks, backend.TxOptions{}))

@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"math"
 	"strings"
 	"time"
 
@@ -52,7 +53,7 @@ func (b *Backend) lockStubTx(ctx context.Context, locks []backend.Lock, opts bac
 	defer b.mu.Unlock()
 	t := b.newTransaction(false)
 	defer b.endSession(t.session, sql.ErrTxDone)
-	opts.AnySize = true
+	opts.MaxLocks = math.MaxInt
 	return t.lock(ctx, locks, opts)
 }
 
@@ -77,7 +78,7 @@ func (t *transaction) lock(ctx context.Context, locks []backend.Lock, opts backe
 		return false, err
 	case t.snapshot && !opts.AnyIsolation:
 		return false, backend.ErrIsolation
-	case len(locks) > tableSize/2 && !opts.AnySize:
+	case len(locks) > tableSize/2 && opts.MaxLocks == 0:
 		return false, fmt.Errorf("%w: %d are more than half of the server's lock table of %d",
 			backend.ErrLimit, len(locks), tableSize)
 	}

@@ -18,6 +18,7 @@ import (
 	"time"
 
 	"github.com/lockkit/lockkit/backend"
+	"github.com/lockkit/lockkit/internal/testhook"
 	"github.com/lockkit/lockkit/keys"
 )
 
@@ -66,7 +67,12 @@ func (b *Backend) Traits() (backend.Traits, error) {
 	if b == nil || b.sessions == nil {
 		return backend.Traits{}, fmt.Errorf("%w: a memory.Backend must come from New, Always or Never", backend.ErrInvalid)
 	}
-	return backend.Traits{GrantsAll: b.table.policy == grantAll, OnWait: b.onWait, OnAcquire: b.takeFailure}, nil
+	return backend.Traits{}, nil
+}
+
+// TestHooks is how a Locker reports to the fake's controls. Tests need not call it.
+func (b *Backend) TestHooks() testhook.Hooks {
+	return testhook.Hooks{GrantsAll: b.table.policy == grantAll, OnWait: b.onWait, OnAcquire: b.takeFailure}
 }
 
 // SetDeadlockTimeout sets how long a wait lasts before it looks for a deadlock,

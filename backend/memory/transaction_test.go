@@ -53,7 +53,7 @@ func TestRefusalLeavesTheTransactionAsItWas(t *testing.T) {
 			f.Errorf("two waits took %v together, want an hour", took)
 		}
 		f.wantTable("1X@2 3X@1")
-		f.must(<-f.lockTxWith(f.Context(), tx, backend.TxOptions{AnySize: true}, exclusives(10, 3201)...))
+		f.must(<-f.lockTxWith(f.Context(), tx, backend.TxOptions{MaxLocks: 4000}, exclusives(10, 3201)...))
 		f.must(tx.Commit())
 	})
 }

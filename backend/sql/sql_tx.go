@@ -37,7 +37,7 @@ func refusalSQL(n int, opts backend.TxOptions) string {
 	if !opts.AnyIsolation {
 		sql += fmt.Sprintf(` WHEN NOT %s THEN %d`, freshSnapshotsSQL, txIsolation)
 	}
-	if !opts.AnySize && n > 1 {
+	if opts.MaxLocks == 0 && n > 1 {
 		sql += fmt.Sprintf(` WHEN %d > %s / 2 THEN %d`, n, lockTableSQL, txLimit)
 	}
 	return fmt.Sprintf(`%s ELSE %d END`, sql, txBusy)

@@ -11,7 +11,7 @@ import (
 const sliceGap = 100 * time.Millisecond
 
 // Wait implements [backend.Conn].
-func (c *conn) Wait(l backend.Lock, d time.Duration) (bool, error) {
+func (c *conn) Wait(l backend.Lock, d, _ time.Duration) (bool, error) {
 	last := &c.lastWait
 	if last.lock != l || time.Since(last.ended) > sliceGap {
 		last.lock, last.began = l, time.Now()

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/lockkit/lockkit/backend"
+	"github.com/lockkit/lockkit/internal/testhook"
 	"github.com/lockkit/lockkit/keys"
 )
 
@@ -65,7 +66,7 @@ func New(b backend.Backend, traits backend.Traits, config Config) *Mux {
 		backend:   b,
 		config:    config,
 		terms:     termsOf(config.Lease),
-		grantsAll: traits.GrantsAll,
+		grantsAll: testhook.Of(b).GrantsAll,
 		epoch:     time.Now(),
 		keys:      make(map[keys.Key]*key),
 		quota:     quota{limit: config.MaxLocks},

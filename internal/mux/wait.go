@@ -80,7 +80,7 @@ func (l *link) waitOnServer(w *serverWait) error {
 	if !w.holding {
 		l.expiry.Store(int64(sent + w.slice + m.terms.trust))
 	}
-	w.won, err = l.conn.Wait(w.lock, w.slice)
+	w.won, err = l.conn.Wait(w.lock, w.slice, 0)
 	w.over.Store(true)
 	// The server's lease began when the wait ended, which may have been at
 	// once. After a long wait that leaves too little to hand to a holder.

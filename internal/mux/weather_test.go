@@ -116,8 +116,8 @@ func (c *faultyConn) Apply(release, try []backend.Lock, granted []bool) error {
 	return err
 }
 
-func (c *faultyConn) Wait(l backend.Lock, d time.Duration) (won bool, err error) {
-	err = c.call(func() (err error) { won, err = c.Conn.Wait(l, d); return err }, c.Conn.Renew)
+func (c *faultyConn) Wait(l backend.Lock, d, waited time.Duration) (won bool, err error) {
+	err = c.call(func() (err error) { won, err = c.Conn.Wait(l, d, waited); return err }, c.Conn.Renew)
 	c.note(l, won)
 	return won, err
 }

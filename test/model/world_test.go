@@ -79,7 +79,7 @@ func (w *world) perform(ctx context.Context, a *actor, s step) string {
 		err := a.conn.Apply(s.release, s.locks, granted)
 		return outcome(granted, err)
 	case opWait:
-		granted, err := a.conn.Wait(s.locks[0], s.options.Wait)
+		granted, err := a.conn.Wait(s.locks[0], s.options.Wait, 0)
 		return outcome([]bool{granted}, err)
 	case opInterrupt:
 		return outcome(nil, a.conn.Interrupt(int(w.actors[s.target].pid.Load()), s.locks[0].Key))

@@ -45,7 +45,7 @@ func alteredHarness(alter func(*altered)) conformance.Harness {
 		a := &altered{
 			Backend: b, lease: same[time.Duration], lock: same[backend.Lock], entries: same[[]backend.Entry],
 			lockTx: b.LockTx, held: b.Held, terminate: b.Terminate,
-			limits: backend.Conn.Limits, apply: backend.Conn.Apply, wait: backend.Conn.Wait, interrupt: backend.Conn.Interrupt,
+			limits: backend.Conn.Limits, apply: backend.Conn.Apply, wait: func(c backend.Conn, l backend.Lock, d time.Duration) (bool, error) { return c.Wait(l, d, 0) }, interrupt: backend.Conn.Interrupt,
 			inspect: backend.Conn.Inspect, renew: backend.Conn.Renew, close: backend.Conn.Close,
 			statement: same[string], commit: (*sql.Tx).Commit, rollback: (*sql.Tx).Rollback,
 		}
@@ -125,7 +125,7 @@ func (c alteredConn) Apply(release, try []backend.Lock, granted []bool) error {
 	return c.a.apply(c.Conn, c.a.locks(release), c.a.locks(try), granted)
 }
 
-func (c alteredConn) Wait(l backend.Lock, d time.Duration) (bool, error) {
+func (c alteredConn) Wait(l backend.Lock, d, _ time.Duration) (bool, error) {
 	return c.a.wait(c.Conn, c.a.lock(l), d)
 }
 

@@ -84,14 +84,14 @@ func lockedAs(change func(*backend.Lock)) func(*altered) {
 
 func waitingFor(change func(time.Duration) time.Duration) func(*altered) {
 	return func(a *altered) {
-		a.wait = func(c backend.Conn, l backend.Lock, d time.Duration) (bool, error) { return c.Wait(l, change(d)) }
+		a.wait = func(c backend.Conn, l backend.Lock, d time.Duration) (bool, error) { return c.Wait(l, change(d), 0) }
 	}
 }
 
 var waitFlaws = []flaw{
 	{"a ghost waiter", "exclusion/timeout/Conn", "leaves the queue", "an exclusive waiter", func(a *altered) {
 		a.wait = func(c backend.Conn, l backend.Lock, d time.Duration) (bool, error) {
-			granted, err := c.Wait(l, d)
+			granted, err := c.Wait(l, d, 0)
 			if !granted {
 				a.Key(l.Key).Hold()
 			}
@@ -101,7 +101,7 @@ var waitFlaws = []flaw{
 	{"a timed-out wait still holds", "exclusion/timeout-race/Conn", "reports the grant or holds nothing", "an exclusive holder", func(a *altered) {
 		a.wait = func(c backend.Conn, l backend.Lock, d time.Duration) (bool, error) {
 			began := time.Now()
-			granted, err := c.Wait(l, d)
+			granted, err := c.Wait(l, d, 0)
 			return granted && time.Since(began) < d/2, err
 		}
 	}},
@@ -127,13 +127,13 @@ var waitFlaws = []flaw{
 	{"no queue is reordered", "deadlock/queue-order", "is reordered", "nothing for", blindToCycles},
 	{"a deadlock is a timeout", "deadlock/upgrade", "the second fails at once", "held by another owner", func(a *altered) {
 		a.wait = func(c backend.Conn, l backend.Lock, d time.Duration) (bool, error) {
-			granted, _ := c.Wait(l, d)
+			granted, _ := c.Wait(l, d, 0)
 			return granted, nil
 		}
 	}},
 	{"a victim loses its locks", "deadlock/cycle/Conn", "keeps its session locks", "has an exclusive holder, still", func(a *altered) {
 		a.wait = func(c backend.Conn, l backend.Lock, d time.Duration) (bool, error) {
-			granted, err := c.Wait(l, d)
+			granted, err := c.Wait(l, d, 0)
 			if err != nil {
 				c.Close()
 			}
@@ -192,7 +192,7 @@ var sessionFlaws = []flaw{
 	}},
 	{"a loss is a plain error", "loss/waiter", "gets ErrLost", "bad connection", func(a *altered) {
 		a.wait = func(c backend.Conn, l backend.Lock, d time.Duration) (bool, error) {
-			granted, err := c.Wait(l, d)
+			granted, err := c.Wait(l, d, 0)
 			if errors.Is(err, backend.ErrLost) {
 				err = errors.New("bad connection")
 			}
@@ -232,7 +232,7 @@ var transactionFlaws = []flaw{
 		o.AnyIsolation = true
 	})},
 	{"any size will do", "limits/transaction", "gets ErrLimit", "held by another owner", withOptions(func(o *backend.TxOptions) {
-		o.AnySize = true
+		o.MaxLocks = 1 << 30
 	})},
 	{"a failed request keeps a part", "several/all-or-nothing/LockTx", "all of them or none", "an exclusive holder", func(a *altered) {
 		a.lockTx = func(ctx context.Context, tx backend.Tx, locks []backend.Lock, opts backend.TxOptions) (bool, error) {

@@ -28,7 +28,7 @@ func TestSuitePassesAnOddButLegalBackend(t *testing.T) {
 		a.wait = func(c backend.Conn, l backend.Lock, d time.Duration) (bool, error) {
 			time.Sleep(latency)
 			defer time.Sleep(latency)
-			return c.Wait(l, d)
+			return c.Wait(l, d, 0)
 		}
 		a.apply = func(c backend.Conn, release, try []backend.Lock, granted []bool) error {
 			time.Sleep(latency)

@@ -1,0 +1,17 @@
+package memory
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/lockkit/lockkit/backend"
+)
+
+var errNotYet = fmt.Errorf("%w: not implemented", backend.ErrUnsupported)
+
+// Primary implements [backend.Backend].
+func (b *Backend) Primary(context.Context) (backend.ServerID, error) { return "", nil }
+
+func (c *conn) Origin() backend.Origin              { return backend.Origin{} }
+func (c *conn) Died([]backend.Entry) ([]int, error) { return nil, errNotYet }
+func (c *conn) Clock() (int64, error)               { return 0, errNotYet }
