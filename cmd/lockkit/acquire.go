@@ -28,7 +28,7 @@ func acquire(db database, o order, signals <-chan os.Signal) (*advisory.Lock, er
 	go func() {
 		var err error
 		if lock, err = db.Lock(ctx, o.request); errors.Is(err, advisory.ErrBusy) {
-			err = failf(statusBusy, "%v is busy%s", o.lock, holders(ctx, db, o.lock))
+			err = busy(ctx, db, o)
 		} else if err != nil {
 			err = failf(statusDatabase, "cannot take %v: %v", o.lock, cause(err))
 		}
@@ -40,6 +40,13 @@ func acquire(db database, o order, signals <-chan os.Signal) (*advisory.Lock, er
 	case s := <-signals:
 		return nil, ending{signal: s.(syscall.Signal)}
 	}
+}
+
+func busy(ctx context.Context, db database, o order) error {
+	if o.quiet {
+		return ending{code: o.busyStatus}
+	}
+	return failf(o.busyStatus, "%v is busy%s", o.lock, holders(ctx, db, o.lock))
 }
 
 func announceWait(ctx context.Context, db database, lock target) {

@@ -55,7 +55,10 @@ func flagError(err error) error {
 		return usagef("unknown flag %s", quoteWord("--"+e.GetSpecifiedName()))
 	}
 	if e, ok := errors.AsType[*pflag.InvalidValueError](err); ok {
-		if e.GetFlag().Value.Type() == "duration" {
+		switch e.GetFlag().Value.Type() {
+		case "uint8":
+			return usagef("--%s needs a number from 0 to 255", e.GetFlag().Name)
+		case "duration":
 			return usagef("--%s needs a duration with a unit, such as 30s or 5m", e.GetFlag().Name)
 		}
 		return usagef("--%s takes no value", e.GetFlag().Name)

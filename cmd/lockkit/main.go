@@ -11,7 +11,7 @@ import (
 )
 
 const (
-	runSynopsis = "lockkit run [--shared] [--try | --wait 30s] [--keys SCHEME] NAME -- COMMAND..."
+	runSynopsis = "lockkit run [--shared] [--try | --wait 30s] [FLAGS] NAME -- COMMAND..."
 	lsSynopsis  = "lockkit ls [--json] [--keys SCHEME] [NAME...]"
 	keySynopsis = "lockkit key [--keys SCHEME] NAME"
 

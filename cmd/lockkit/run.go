@@ -7,13 +7,14 @@ import (
 	"os"
 	"os/exec"
 	"os/signal"
+	"slices"
 	"syscall"
 	"time"
 
 	"github.com/lockkit/lockkit/advisory"
 )
 
-// endSignals end the wait for the lock. Once the command runs, they are its to act on.
+// endSignals end the wait for the lock, and --hold-at-least. While the command runs, they are its to act on.
 var endSignals = []os.Signal{syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM}
 
 func run(args []string) error {
@@ -23,7 +24,7 @@ func run(args []string) error {
 	}
 	var db database
 	db, err = openDatabase(o.dsn, advisory.WithLease(o.lease), advisory.WithObserver(func(ctx context.Context, e advisory.Event) {
-		if e.Kind == advisory.Waiting {
+		if e.Kind == advisory.Waiting && !o.quiet {
 			announceWait(ctx, db, o.lock)
 		}
 	}))
@@ -50,10 +51,18 @@ func run(args []string) error {
 	if err != nil {
 		return err
 	}
-	result := supervise(lock.Context(), j, signals, o.lease)
+	holdEnd := time.Now().Add(o.holdAtLeast)
+	mayHold, result := supervise(lock.Context(), j, signals, o.lease)
 	j.close()
+	if mayHold && holdUntil(lock.Context(), holdEnd, signals) == syscall.SIGINT {
+		// Ctrl-C has to stop a calling script. After other signals, the status tells whether the job was done.
+		result = ending{signal: syscall.SIGINT}
+	}
 	if err := lock.Unlock(); err != nil {
 		return failf(statusLost, "lost %v: %v", o.lock, cause(err))
+	}
+	if left := time.Until(holdEnd); left > 0 {
+		warn("released %v with %v of --hold-at-least left", o.lock, left.Round(time.Millisecond))
 	}
 	return result
 }
@@ -67,29 +76,49 @@ func catch(signals chan<- os.Signal, which ...os.Signal) {
 	}
 }
 
-// supervise runs j for as long as held lasts. Its result counts only if the lock was not lost.
-func supervise(held context.Context, j *job, signals chan os.Signal, lease time.Duration) error {
+// supervise runs j for as long as held lasts. Its result counts only if the lock
+// was not lost. mayHold says that j ran, and that nobody has asked lockkit to end.
+func supervise(held context.Context, j *job, signals chan os.Signal, lease time.Duration) (mayHold bool, result error) {
 	if held.Err() != nil {
-		return nil
+		return false, nil
 	}
 	ended, err := j.start(signals)
 	if err != nil {
-		return cannotRun(j.command.Args[0], err)
+		return false, cannotRun(j.command.Args[0], err)
 	}
+	askedToEnd := false
 	for {
 		select {
 		case s := <-signals:
+			askedToEnd = askedToEnd || slices.Contains(endSignals, s)
 			j.signal(s.(syscall.Signal))
 		case <-held.Done():
 			// On a silent network a fifth of the lease is left. Half of that is kept for KILL.
 			j.stop(context.Background(), lease/10)
-			return nil
+			return false, nil
 		case end := <-ended:
 			if end.signal != 0 {
 				// A shell that is killed leaves its children at work.
 				j.stop(held, lease)
 			}
-			return end
+			return !askedToEnd && !end.interruptedByUser(), end
+		}
+	}
+}
+
+// holdUntil waits for the end of --hold-at-least, a loss, or one of endSignals, which it returns.
+// Request.HoldAtLeast would not do: it neither keeps the process alive nor reports a loss.
+func holdUntil(held context.Context, end time.Time, signals <-chan os.Signal) os.Signal {
+	ctx, cancel := context.WithDeadline(held, end)
+	defer cancel()
+	for {
+		select {
+		case <-ctx.Done():
+			return nil
+		case s := <-signals:
+			if slices.Contains(endSignals, s) {
+				return s
+			}
 		}
 	}
 }

@@ -69,4 +69,9 @@ func (e ending) status() int {
 	return e.code
 }
 
+// interruptedByUser reports a Ctrl-C or Ctrl-\ that lockkit did not get itself.
+func (e ending) interruptedByUser() bool {
+	return e.byKeyboard && (e.signal == syscall.SIGINT || e.signal == syscall.SIGQUIT)
+}
+
 func (e ending) Error() string { return fmt.Sprint("exit status ", e.status()) }

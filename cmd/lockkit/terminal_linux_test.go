@@ -78,7 +78,11 @@ func TestBackgroundCommandGetsTheTerminalAfterFg(t *testing.T) {
 
 func TestCtrlCStopsTheCommandAndTheScript(t *testing.T) {
 	const sleeps = `lockkit run job -- sh -c 'echo ready; exec sleep 30'`
-	for name, line := range map[string]string{"in the foreground": sleeps, "redirected": sleeps + " </dev/null"} {
+	for name, line := range map[string]string{
+		"in the foreground": sleeps,
+		"redirected":        sleeps + " </dev/null",
+		"with a hold to go": strings.Replace(sleeps, "run", "run --hold-at-least 1h", 1),
+	} {
 		t.Run(name, func(t *testing.T) {
 			s := newScene(t)
 			p := s.onTerminal(line + "; echo went on")
