@@ -117,10 +117,13 @@ func TestContainerLeavesNothing(t *testing.T) {
 	t.Parallel()
 	pool, err := dockertest.NewPool("")
 	if err == nil {
-		_, err = pool.Client.InspectImage(localImage)
+		err = pool.Client.Ping()
 	}
 	if err != nil {
-		testserver.Missing(t, fmt.Errorf("this test needs Docker and the image that .ci/image/build makes: %w", err))
+		t.Skipf("this test needs a Docker daemon: %v", err)
+	}
+	if _, err := pool.Client.InspectImage(localImage); err != nil {
+		testserver.Missing(t, fmt.Errorf("this test needs the image that .ci/image/build makes: %w", err))
 	}
 	for _, c := range []struct{ name, variable, ending string }{
 		{"asked for", "LOCKKIT_TEST_IMAGE=" + localImage, "group kill"},
