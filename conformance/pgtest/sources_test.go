@@ -91,6 +91,35 @@ func TestExternalServerKeepsNoDatabase(t *testing.T) {
 	}
 }
 
+func TestExternalDSNNeedsNoSSLMode(t *testing.T) {
+	t.Parallel()
+	config := parse(t, testenv.StartServer(t).DSN()) // it has no TLS
+	url := fmt.Sprintf("postgres://postgres:%s@127.0.0.1:%d/postgres", config.Password, config.Port)
+	pairs := fmt.Sprintf("host=127.0.0.1 port=%d user=postgres password=%s", config.Port, config.Password)
+	for _, external := range []string{url, pairs, url + "?sslmode=prefer", pairs + " sslmode=allow"} {
+		_, dsn := startUser(t, "LOCKKIT_TEST_DSN="+external)
+		for _, driver := range testenv.Drivers {
+			if err := testenv.Open(t, driver, dsn).Ping(); err != nil {
+				t.Errorf("%s, given %s: %v", driver, external, err)
+			}
+		}
+	}
+	for _, variables := range [][]string{{"LOCKKIT_TEST_DSN=" + url + "?sslmode=require"}, {"LOCKKIT_TEST_DSN=" + url, "PGSSLMODE=require"}} {
+		assertContains(t, runUser(t, variables...), "--- FAIL", "SSL is not enabled")
+	}
+}
+
+func TestFolderThatDoesNotWorkFails(t *testing.T) {
+	t.Parallel()
+	empty, broken := t.TempDir(), t.TempDir()
+	if err := os.WriteFile(filepath.Join(broken, "postgres"), nil, 0o700); err != nil {
+		t.Fatal(err)
+	}
+	for folder, cause := range map[string]string{empty: "has no program postgres", broken: "initdb"} {
+		assertContains(t, runUser(t, "LOCKKIT_TEST_BIN="+folder), "--- FAIL", "LOCKKIT_TEST_BIN="+folder, cause)
+	}
+}
+
 func TestBadExternalDSNFailsWithoutShowingThePassword(t *testing.T) {
 	t.Parallel()
 	const secret, malformed = "s3cret", "neither a valid URL"

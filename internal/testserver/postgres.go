@@ -83,10 +83,11 @@ func (s *Server) Replica() (*Server, error) {
 	}
 	return create(p, s.password, func(dir Workdir) error {
 		// A file, since other users can read a command line.
-		if err := dir.WriteFile(".pgpass", "*:*:*:*:"+s.password+"\n"); err != nil {
+		if err := dir.WriteFile("pgpass", "*:*:*:*:"+s.password+"\n"); err != nil {
 			return err
 		}
-		return dir.run(filepath.Join(p.bin, "pg_basebackup"), "--pgdata", dataDir, "--host", "127.0.0.1",
+		primary := WithParam("host=127.0.0.1", "passfile", filepath.Join(dir.path, "pgpass"))
+		return dir.run(filepath.Join(p.bin, "pg_basebackup"), "--pgdata", dataDir, "--dbname", primary,
 			"--port", strconv.Itoa(s.port), "--username", PostgresSuperuser, "--no-password",
 			"--write-recovery-conf", "--checkpoint", "fast", "--no-sync", "--no-manifest")
 	})
