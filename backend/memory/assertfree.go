@@ -25,13 +25,15 @@ func (b *Backend) AssertFree(t TB) {
 
 // describeHeld returns a line for each lock of the code under test.
 func (b *Backend) describeHeld() string {
-	owners := map[string]string{lockerApplication: "a Lock, Do or Session", txApplication: "an open transaction"}
+	owners := map[string]string{lockerApplication: "a Lock, Do or Session", dbApplication: "an open transaction or a connection"}
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	var lines strings.Builder
-	for _, e := range b.table.entries(nil) {
-		if owner, ok := owners[e.Application]; ok && e.Granted {
-			fmt.Fprintf(&lines, "\n\tkey %v, %v, by %s (pid %d)", e.Key, e.Mode, owner, e.PID)
+	for _, server := range b.servers {
+		for _, e := range server.table.entries(nil) {
+			if owner, ok := owners[e.Application]; ok && e.Granted {
+				fmt.Fprintf(&lines, "\n\tkey %v, %v, by %s (pid %d)", e.Key, e.Mode, owner, e.PID)
+			}
 		}
 	}
 	return lines.String()

@@ -1,8 +1,10 @@
 package memory
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/lockkit/lockkit/backend"
@@ -14,41 +16,18 @@ type conn struct {
 	b       *Backend
 	ctx     context.Context
 	session *session
-	lease   time.Duration
-	expiry  *time.Timer
-	served  time.Time // when the last call ended; guarded by b.mu
-	serving bool      // guarded by b.mu
+	lease   *lease
 }
 
 // Connect implements [backend.Backend].
 func (b *Backend) Connect(ctx context.Context, lease time.Duration) (backend.Conn, error) {
-	if err := ctx.Err(); err != nil {
+	if err := cmp.Or(ctx.Err(), checkLease(lease)); err != nil {
 		return nil, err
-	}
-	if lease <= 0 {
-		return nil, fmt.Errorf("%w: a lease of %v is not positive", backend.ErrInvalid, lease)
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	c := &conn{b: b, ctx: ctx, session: b.newSession(lockerApplication), lease: lease, served: time.Now()}
-	c.expiry = time.AfterFunc(lease, c.checkLease)
-	return c, nil
-}
-
-// checkLease ends a silent session, or comes back when it could next be due.
-func (c *conn) checkLease() {
-	c.b.mu.Lock()
-	defer c.b.mu.Unlock()
-	left := c.lease - time.Since(c.served)
-	switch {
-	case c.session.ended != nil:
-	case c.serving:
-		c.expiry.Reset(c.lease)
-	case left > 0:
-		c.expiry.Reset(left)
-	default:
-		c.b.endSession(c.session, errLeaseExpired)
-	}
+	s := b.newSession(lockerApplication)
+	return &conn{b: b, ctx: ctx, session: s, lease: b.newLease(s, lease)}, nil
 }
 
 // serve runs one call under b.mu if the session lives, and starts the lease anew.
@@ -58,10 +37,9 @@ func (c *conn) serve(call func() error) error {
 	if err := c.lost(); err != nil {
 		return err
 	}
-	c.serving = true
-	err := call()
-	c.serving, c.served = false, time.Now()
-	return err
+	c.lease.beginCall()
+	defer c.lease.endCall()
+	return call()
 }
 
 func (c *conn) lost() error {
@@ -78,20 +56,24 @@ func (c *conn) lost() error {
 func (c *conn) Limits() backend.Limits {
 	c.b.mu.Lock()
 	defer c.b.mu.Unlock()
-	return backend.Limits{LockTable: tableSize, DeadlockTimeout: c.b.deadlockTimeout}
+	return backend.Limits{LockTable: tableSize, DeadlockTimeout: c.b.deadlockTimeout, HarmlessWait: c.b.deadlockTimeout / 2}
+}
+
+func (c *conn) Origin() backend.Origin {
+	return backend.Origin{Server: c.session.server.id, Promoted: c.session.server.promoted}
 }
 
 func (c *conn) Apply(release, try []backend.Lock, granted []bool) error {
 	clear(granted)
 	return c.serve(func() (err error) {
-		c.b.table.release(c.session, release...)
+		c.session.table().release(c.session, release...)
 		for i := 0; i < len(try) && err == nil; i++ {
-			granted[i], err = c.b.table.try(c.session, try[i])
+			granted[i], err = c.session.table().try(c.session, try[i])
 		}
 		if err != nil {
 			for i, l := range try {
 				if granted[i] {
-					c.b.table.release(c.session, l)
+					c.session.table().release(c.session, l)
 				}
 			}
 			clear(granted)
@@ -100,12 +82,12 @@ func (c *conn) Apply(release, try []backend.Lock, granted []bool) error {
 	})
 }
 
-func (c *conn) Wait(l backend.Lock, d, _ time.Duration) (granted bool, err error) {
+func (c *conn) Wait(l backend.Lock, d, waited time.Duration) (granted bool, err error) {
 	err = c.serve(func() (err error) {
-		if granted, err = c.b.table.try(c.session, l); granted || err != nil {
+		if granted, err = c.session.table().try(c.session, l); granted || err != nil {
 			return err
 		}
-		if granted, err = c.b.wait(c.ctx, c.session, l, d); err != nil {
+		if granted, err = c.b.wait(c.ctx, c.session, l, d, time.Now().Add(-waited)); err != nil {
 			return err
 		}
 		return c.lost()
@@ -118,8 +100,8 @@ func (c *conn) PID() (int, error) { return c.session.pid, nil }
 func (c *conn) Interrupt(pid int, k keys.Key) error {
 	return c.serve(func() error {
 		s := c.b.sessions[pid]
-		if s != nil && s.application == lockerApplication && s.waiting != nil && s.waiting.lock.key == k {
-			c.b.table.withdraw(s)
+		if s != nil && s.server == c.session.server && s.application == lockerApplication && s.waiting != nil && s.waiting.lock.key == k {
+			s.table().withdraw(s)
 		}
 		return nil
 	})
@@ -127,10 +109,32 @@ func (c *conn) Interrupt(pid int, k keys.Key) error {
 
 func (c *conn) Inspect(ks []keys.Key) (entries []backend.Entry, err error) {
 	err = c.serve(func() error {
-		entries = c.b.table.entries(ks)
+		entries = c.session.table().entries(ks)
 		return nil
 	})
 	return entries, err
+}
+
+func (c *conn) Died(seen []backend.Entry) (pids []int, err error) {
+	err = c.serve(func() error {
+		for _, e := range seen {
+			if c.b.died[e.PID] && !slices.Contains(pids, e.PID) {
+				pids = append(pids, e.PID)
+			}
+		}
+		return nil
+	})
+	return pids, err
+}
+
+func (c *conn) Clock() (micros int64, err error) {
+	err = c.serve(func() error {
+		// Time stands still in a synctest bubble.
+		c.b.clock = max(c.b.clock+1, time.Now().UnixMicro())
+		micros = c.b.clock
+		return nil
+	})
+	return micros, err
 }
 
 func (c *conn) Renew() error { return c.serve(func() error { return nil }) }
@@ -138,7 +142,7 @@ func (c *conn) Renew() error { return c.serve(func() error { return nil }) }
 func (c *conn) Close() error {
 	c.b.mu.Lock()
 	defer c.b.mu.Unlock()
-	c.expiry.Stop()
+	c.lease.stop()
 	if c.session.ended != nil {
 		return c.lost()
 	}

@@ -2,6 +2,7 @@ package memory
 
 import (
 	"fmt"
+	"time"
 
 	"github.com/lockkit/lockkit/backend"
 	"github.com/lockkit/lockkit/keys"
@@ -46,20 +47,25 @@ func (c Control) hold(mode backend.Mode) (release func()) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	s := b.newSession(holdApplication)
-	granted, err := b.table.try(s, l)
+	granted, err := s.table().try(s, l)
 	if !granted && err == nil {
-		_, err = b.table.enqueue(s, l)
+		_, err = s.table().enqueue(s, l, time.Now())
 	}
 	if err != nil {
 		panic(fmt.Sprintf("memory: Hold %s: %v", c.label, err))
 	}
-	return func() { b.Terminate(s.pid) }
+	return func() {
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		b.endSession(s, errSessionClosed)
+	}
 }
 
-// Drop ends the session of each holder, as a failover or an operator would, and
+// Drop ends the session of each holder, as a reset or an operator would, and
 // fails the test if there is none. The lock is free at once. A Lock, Do or
 // Session gets ErrLost within a heartbeat, as do the other locks on its
-// connection. A transaction fails at its next statement or commit.
+// connection. A transaction or a DoConn fails at its next statement. A call that
+// was waiting for a session-level lock starts after the grace.
 func (c Control) Drop(t TB) {
 	t.Helper()
 	if !c.b.dropHolders(c.key) {
@@ -70,12 +76,14 @@ func (c Control) Drop(t TB) {
 func (b *Backend) dropHolders(key keys.Key) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	k := b.table.locks[key]
-	if k == nil || len(k.holders) == 0 {
-		return false
+	var holders []*session
+	for _, server := range b.servers {
+		if k := server.table.locks[key]; k != nil {
+			holders = append(holders, k.holdersInOrder()...)
+		}
 	}
-	for _, s := range k.holdersInOrder() {
-		b.endSession(s, errTerminated)
+	for _, s := range holders {
+		b.kill(s, errTerminated)
 	}
-	return true
+	return len(holders) > 0
 }

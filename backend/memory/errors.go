@@ -29,6 +29,12 @@ var (
 	errNilDriver     = fmt.Errorf("%w: memory.Connector was given a nil driver", backend.ErrInvalid)
 	errUnknownTx     = fmt.Errorf("%w: the fake does not know this transaction: begin it on the *sql.DB from "+
 		"this memory.Backend's OpenDB, which can wrap your own driver, or use memory.Always", backend.ErrInvalid)
+	errUnknownConn = fmt.Errorf("%w: the fake does not know this connection: take it from the *sql.DB from "+
+		"this memory.Backend's OpenDB, which can wrap your own driver, or use memory.Always", backend.ErrInvalid)
+	errInTransaction = fmt.Errorf("%w: the connection is in a transaction: lock it first, or use LockTx", backend.ErrInvalid)
+	errOwnLock       = fmt.Errorf("%w: the connection holds the key already", backend.ErrDeadlock)
+	errReplaced      = fmt.Errorf("%w: the transaction is on a primary that has replaced the lock's", backend.ErrLost)
+	errOtherServer   = fmt.Errorf("%w: the transaction is not on the lock's server and database", backend.ErrInvalid)
 )
 
 func errNoSavepoint(name string) error {

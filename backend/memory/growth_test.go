@@ -37,7 +37,7 @@ func TestNothingIsKeptPerKey(t *testing.T) {
 				check(true, c.Apply(nil, locks, []bool{false}))
 				check(true, c.Apply(locks, nil, nil))
 			}
-			if n := len(b.table.locks) + len(b.callers) + len(c.(*conn).session.locks); n != 0 || len(b.sessions) != 1 {
+			if n := len(b.primary().table.locks) + len(b.callers) + len(c.(*conn).session.locks); n != 0 || len(b.sessions) != 1 {
 				t.Errorf("%d keys and %d sessions are kept, want 0 and 1", n, len(b.sessions))
 			}
 		})

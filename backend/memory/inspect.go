@@ -17,7 +17,7 @@ func (b *Backend) Held(ctx context.Context, ks []keys.Key) (bool, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	return slices.ContainsFunc(ks, func(k keys.Key) bool {
-		return b.table.policy == grantNone || b.table.locks[k] != nil
+		return b.policy == grantNone || b.primary().table.locks[k] != nil
 	}), nil
 }
 
@@ -28,7 +28,7 @@ func (b *Backend) Inspect(ctx context.Context, ks []keys.Key) ([]backend.Entry, 
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	return b.table.entries(ks), nil
+	return b.primary().table.entries(ks), nil
 }
 
 // entries lists ks, or every key if there is none: by key, holders first, then

@@ -2,11 +2,11 @@
 //
 // It follows PostgreSQL's rules for queue order, deadlocks, leases, isolation,
 // savepoints and the size of the lock table. One [Backend] is one database:
-// several Lockers on it act as several processes. Transaction locks need a
-// transaction from [Backend.OpenDB].
+// several Lockers on it act as several processes. Transaction and connection
+// locks need a database from [Backend.OpenDB].
 //
-// A test forces the unhappy paths with [Backend.Name], [Backend.FailNext] and
-// [Backend.AssertFree].
+// A test forces the unhappy paths with [Backend.Name], [Backend.FailNext],
+// [Backend.Failover] and [Backend.AssertFree].
 //
 // The fake starts no goroutine and works inside [testing/synctest], where it
 // must be made and used within one bubble.
@@ -30,10 +30,14 @@ const (
 
 // Backend is a fake database. It is safe for concurrent use.
 type Backend struct {
+	policy policy
+
 	// mu guards these fields, and every session and transaction.
 	mu              sync.Mutex
-	table           table
+	servers         []*server        // every primary so far, in order
 	sessions        map[int]*session // live ones, by pid
+	died            map[int]bool     // the pids that ended without a release
+	clock           int64            // its last reading
 	lastPID         int
 	deadlockTimeout time.Duration
 	callers         map[keys.Key]*callers
@@ -46,20 +50,24 @@ var _ backend.Backend = (*Backend)(nil)
 func New() *Backend { return newBackend(followRules) }
 
 // Always returns a stub that grants everything, even what is held, to any
-// transaction. It records no lock, so Held is false and Inspect is empty.
+// transaction or connection. It records no lock, so Held is false and Inspect
+// is empty.
 func Always() *Backend { return newBackend(grantAll) }
 
-// Never returns a stub on which everything is busy, for any transaction.
-// A wait lasts until its deadline.
+// Never returns a stub on which everything is busy, for any transaction or
+// connection. A wait lasts until its deadline.
 func Never() *Backend { return newBackend(grantNone) }
 
 func newBackend(p policy) *Backend {
-	return &Backend{
-		table:           table{policy: p, locks: map[keys.Key]*lock{}},
+	b := &Backend{
+		policy:          p,
+		died:            map[int]bool{},
 		sessions:        map[int]*session{},
 		deadlockTimeout: defaultDeadlockTimeout,
 		callers:         map[keys.Key]*callers{},
 	}
+	b.startServer(time.Time{})
+	return b
 }
 
 // Traits implements [backend.Backend].
@@ -72,7 +80,7 @@ func (b *Backend) Traits() (backend.Traits, error) {
 
 // TestHooks is how a Locker reports to the fake's controls. Tests need not call it.
 func (b *Backend) TestHooks() testhook.Hooks {
-	return testhook.Hooks{GrantsAll: b.table.policy == grantAll, OnWait: b.onWait, OnAcquire: b.takeFailure}
+	return testhook.Hooks{GrantsAll: b.policy == grantAll, OnWait: b.onWait, OnAcquire: b.takeFailure}
 }
 
 // SetDeadlockTimeout sets how long a wait lasts before it looks for a deadlock,
@@ -93,6 +101,6 @@ func (b *Backend) Terminate(pid int) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if s := b.sessions[pid]; s != nil {
-		b.endSession(s, errTerminated)
+		b.kill(s, errTerminated)
 	}
 }

@@ -7,7 +7,7 @@ import (
 	"io"
 )
 
-// OpenDB returns a database whose transactions can hold the fake's locks.
+// OpenDB returns a database whose transactions and connections can hold the fake's locks.
 // The caller closes it.
 //
 // Statements go to c, and taking a lock sends it nothing. If c is nil they

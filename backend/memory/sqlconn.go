@@ -11,30 +11,40 @@ import (
 // Where that driver lacks an optional interface, it does what database/sql would.
 type sqlConn struct {
 	driver.Conn
-	b  *Backend
-	tx *transaction // nil between transactions
+	b *Backend
+
+	// b.mu guards these. Only the driver's own calls change tx, so they may read it freely.
+	tx      *transaction // nil between transactions
+	lockers int          // how many calls of LockConn hold locks
+	session *session     // nil while there is neither
 }
 
 // observe runs one of the user's statements under PostgreSQL's rules for errors and savepoints.
 func observe[R any](c *sqlConn, query string, run func() (R, error)) (result R, err error) {
 	t := c.tx
 	if t == nil {
+		if err := c.check(); err != nil {
+			return result, err
+		}
 		return run()
 	}
 	commands := parse(query)
 	c.b.mu.Lock()
-	err = t.admit(commands)
-	c.b.mu.Unlock()
-	if err != nil {
+	defer c.b.mu.Unlock()
+	if err := t.admit(commands); err != nil {
 		return result, err
 	}
-	result, err = run()
+	t.lease.beginCall()
+	defer t.lease.endCall()
+	func() {
+		c.b.mu.Unlock()
+		defer c.b.mu.Lock() // even if the driver panics
+		result, err = run()
+	}()
 	// Neither is a server's error, though mocks often return ErrNoRows.
 	if errors.Is(err, driver.ErrSkip) || errors.Is(err, sql.ErrNoRows) {
 		return result, err
 	}
-	c.b.mu.Lock()
-	defer c.b.mu.Unlock()
 	for i := 0; i < len(commands) && err == nil; i++ {
 		err = t.run(commands[i])
 	}
@@ -44,12 +54,11 @@ func observe[R any](c *sqlConn, query string, run func() (R, error)) (result R, 
 	return result, err
 }
 
-// identify answers identifyQuery.
-func (c *sqlConn) identify(ctx context.Context) (driver.Result, error) {
-	if answer, ok := ctx.Value(identifyKey{}).(**transaction); ok {
-		*answer = c.tx
-	}
-	return driver.RowsAffected(0), nil
+// check is broken for callers that do not hold b.mu.
+func (c *sqlConn) check() error {
+	c.b.mu.Lock()
+	defer c.b.mu.Unlock()
+	return c.broken()
 }
 
 func (c *sqlConn) ExecContext(ctx context.Context, query string, args []driver.NamedValue) (driver.Result, error) {
@@ -96,6 +105,9 @@ func (c *sqlConn) CheckNamedValue(v *driver.NamedValue) error {
 }
 
 func (c *sqlConn) Ping(ctx context.Context) error {
+	if c.check() != nil {
+		return driver.ErrBadConn
+	}
 	if inner, ok := c.Conn.(driver.Pinger); ok {
 		return inner.Ping(ctx)
 	}
@@ -103,6 +115,9 @@ func (c *sqlConn) Ping(ctx context.Context) error {
 }
 
 func (c *sqlConn) ResetSession(ctx context.Context) error {
+	if c.check() != nil {
+		return driver.ErrBadConn
+	}
 	if inner, ok := c.Conn.(driver.SessionResetter); ok {
 		return inner.ResetSession(ctx)
 	}
@@ -111,13 +126,19 @@ func (c *sqlConn) ResetSession(ctx context.Context) error {
 
 func (c *sqlConn) IsValid() bool {
 	inner, ok := c.Conn.(driver.Validator)
-	return !ok || inner.IsValid()
+	return c.check() == nil && (!ok || inner.IsValid())
 }
 
 // Unwrap gives [sql.Conn.Raw] a way to the user's own connection.
 func (c *sqlConn) Unwrap() driver.Conn { return c.Conn }
 
 func (c *sqlConn) Close() error {
-	defer c.endTx()
-	return c.Conn.Close()
+	err := c.Conn.Close()
+	c.endTx()
+	c.b.mu.Lock()
+	defer c.b.mu.Unlock()
+	if c.lockers > 0 {
+		c.b.kill(c.session, sql.ErrConnDone)
+	}
+	return err
 }

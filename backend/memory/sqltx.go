@@ -15,6 +15,9 @@ type sqlTx struct {
 }
 
 func (c *sqlConn) BeginTx(ctx context.Context, opts driver.TxOptions) (driver.Tx, error) {
+	if err := c.check(); err != nil {
+		return nil, err
+	}
 	var tx driver.Tx
 	var err error
 	if inner, ok := c.Conn.(driver.ConnBeginTx); ok {
@@ -27,7 +30,7 @@ func (c *sqlConn) BeginTx(ctx context.Context, opts driver.TxOptions) (driver.Tx
 	}
 	c.b.mu.Lock()
 	defer c.b.mu.Unlock()
-	c.tx = c.b.newTransaction(sql.IsolationLevel(opts.Isolation) >= sql.LevelRepeatableRead)
+	c.tx = c.b.newTransaction(c.openSession(), sql.IsolationLevel(opts.Isolation) >= sql.LevelRepeatableRead)
 	return sqlTx{inner: tx, conn: c}, nil
 }
 
@@ -37,14 +40,16 @@ func (c *sqlConn) endTx() {
 	}
 	c.b.mu.Lock()
 	defer c.b.mu.Unlock()
-	c.b.endSession(c.tx.session, sql.ErrTxDone)
+	c.tx.finish()
 	c.tx = nil
+	c.closeIdleSession()
 }
 
 func (t sqlTx) Commit() error {
 	defer t.conn.endTx()
 	t.conn.b.mu.Lock()
 	err := t.conn.tx.usable()
+	t.conn.tx.lease.stop()
 	t.conn.b.mu.Unlock()
 	if err != nil {
 		return errors.Join(err, t.inner.Rollback())

@@ -20,7 +20,20 @@ const (
 	grantNone
 )
 
-// table applies the queue rules of package backend. It never blocks.
+// table is one server's locks. It never blocks. Each key has one queue, with
+// PostgreSQL's rules:
+//
+//  1. A request is granted at once if its session already holds that mode, or
+//     if it conflicts with no other session's lock and with no waiter.
+//  2. Otherwise it joins the tail, except that a holder's request goes ahead
+//     of the waiters that the holder blocks.
+//  3. After a release, or when a waiter leaves, every waiter that conflicts
+//     with no holder and no earlier waiter is granted.
+//  4. A waiter looks for a deadlock once, after the deadlock timeout. A cycle
+//     due only to queue order is reordered. The victim of a true cycle keeps
+//     its session locks. Of two readers that both upgrade, the second fails at once.
+//  5. Session locks last until they are released or the session ends.
+//     Transaction locks last until their transaction or savepoint ends.
 type table struct {
 	policy   policy
 	locks    map[keys.Key]*lock // only keys with a holder or a waiter
@@ -56,6 +69,12 @@ type waiter struct {
 	granted bool
 }
 
+// holds reports whether s holds key, in any mode.
+func (t *table) holds(s *session, key keys.Key) bool {
+	_, ok := s.locks[t.locks[key]]
+	return ok
+}
+
 // try grants l to s if that takes no wait.
 func (t *table) try(s *session, l backend.Lock) (bool, error) {
 	if t.policy != followRules {
@@ -75,9 +94,9 @@ func (t *table) try(s *session, l backend.Lock) (bool, error) {
 }
 
 // enqueue queues s for l after a refused try. A holder may be granted at once.
-func (t *table) enqueue(s *session, l backend.Lock) (*waiter, error) {
+func (t *table) enqueue(s *session, l backend.Lock, since time.Time) (*waiter, error) {
 	k := t.lockFor(l.Key)
-	w := &waiter{session: s, lock: k, mode: l.Mode, since: time.Now(), left: make(chan struct{})}
+	w := &waiter{session: s, lock: k, mode: l.Mode, since: since, left: make(chan struct{})}
 	if _, isHolder := k.holders[s]; !isHolder {
 		w.place = k.queue.PushBack(w)
 	} else {
