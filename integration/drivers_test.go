@@ -2,6 +2,8 @@ package integration
 
 import (
 	"database/sql"
+	"flag"
+	"strings"
 	"testing"
 
 	"github.com/uptrace/bun/driver/pgdriver"
@@ -10,6 +12,22 @@ import (
 	"github.com/lockkit/lockkit/conformance/pgtest"
 	"github.com/lockkit/lockkit/test/testenv"
 )
+
+// beyondPgdriver are the cases that bun's driver cannot pass, as patterns for -skip.
+var beyondPgdriver = []string{
+	// It sends no cancel request, so a transaction's wait goes on after its context ends.
+	"^TestConformanceOnPgdriver$/^cancel$/^waiting$/Tx$",
+	// Its Commit reports success for a transaction that the server has aborted.
+	"^TestConformanceOnPgdriver$/^deadlock$/^cycle$/Tx$",
+}
+
+// TestMain leaves those cases out, unless the command line has a -skip of its own.
+func TestMain(m *testing.M) {
+	if err := flag.Set("test.skip", strings.Join(beyondPgdriver, "|")); err != nil {
+		panic(err)
+	}
+	m.Run()
+}
 
 // The main module runs the suite on old versions of lib/pq and pgx, and this one on the newest.
 func TestConformanceOnNewestDrivers(t *testing.T) {
