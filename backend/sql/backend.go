@@ -18,11 +18,14 @@ import (
 	"sync/atomic"
 
 	"github.com/lockkit/lockkit/backend"
+	"github.com/lockkit/lockkit/internal/sqlpool"
 )
 
 // Backend is a [backend.Backend] on a *sql.DB.
 type Backend struct {
-	db *sql.DB
+	db   *sql.DB
+	pool *sqlpool.Pool
+	options
 	// limits is what the last session saw. A pin that finds it unchanged saves
 	// the round trips of reading it.
 	limits atomic.Pointer[backend.Limits]
@@ -32,12 +35,14 @@ var _ backend.Backend = (*Backend)(nil)
 
 // New returns a backend that borrows connections from db. It does no I/O and
 // never closes db.
-func New(db *sql.DB) *Backend { return &Backend{db: db} }
+func New(db *sql.DB, opts ...Option) *Backend {
+	return &Backend{db: db, pool: sqlpool.New(db, explainConnect), options: newOptions(opts)}
+}
 
 // Traits implements [backend.Backend].
 func (b *Backend) Traits() (backend.Traits, error) {
 	if b == nil || b.db == nil {
 		return backend.Traits{}, fmt.Errorf("%w: the database (*sql.DB) is nil", backend.ErrInvalid)
 	}
-	return backend.Traits{PoolSize: b.db.Stats().MaxOpenConnections}, nil
+	return backend.Traits{PoolSize: b.db.Stats().MaxOpenConnections, Dedicated: b.dedicated}, nil
 }

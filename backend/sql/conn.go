@@ -20,11 +20,12 @@ const (
 // conn is a pinned connection.
 type conn struct {
 	// ctx ends when the session is given up, and lets pgx leave a dead socket.
-	ctx    context.Context
-	pooled *sql.Conn
-	limits backend.Limits
-	pid    int   // zero until it is read
-	lost   error // set once the session is in doubt
+	ctx     context.Context
+	pooled  *sql.Conn
+	unwatch func() // ends the pool's watch on ctx
+	limits  backend.Limits
+	pid     int   // zero until it is read
+	lost    error // set once the session is in doubt
 
 	stmts     statements
 	shapeUses map[shape]int // until it has a statement

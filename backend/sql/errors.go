@@ -3,15 +3,13 @@ package sqlbackend
 import (
 	"context"
 	"database/sql"
-	"database/sql/driver"
 	"errors"
 	"fmt"
-	"io"
-	"net"
 	"slices"
 	"strings"
 
 	"github.com/lockkit/lockkit/backend"
+	"github.com/lockkit/lockkit/internal/sqlpool"
 )
 
 var (
@@ -74,7 +72,7 @@ func explain(err error) error {
 		}
 		return fmt.Errorf("%w: %w", errNotPostgres, err)
 	case "":
-		if !interrupted(err) && !strings.Contains(err.Error(), "closed") {
+		if !sqlpool.Interrupted(err) && !strings.Contains(err.Error(), "closed") {
 			return fmt.Errorf("%w (is the database PostgreSQL?)", err)
 		}
 	}
@@ -93,7 +91,7 @@ func answers(ctx context.Context, db execer) bool {
 // notPostgres returns an error if db, which is in working order, turned a
 // statement down with a failure that no PostgreSQL server sends.
 func notPostgres(ctx context.Context, db execer, failure error) error {
-	if sqlState(failure) == "" && !interrupted(failure) && answers(ctx, db) {
+	if sqlState(failure) == "" && !sqlpool.Interrupted(failure) && answers(ctx, db) {
 		return fmt.Errorf("%w: %w", errNotPostgres, failure)
 	}
 	return nil
@@ -108,21 +106,6 @@ func explainConnect(err error) error {
 	return fmt.Errorf("connecting to the database: %w", err)
 }
 
-// interrupted reports whether a statement failed for want of a live connection,
-// context or transaction, and so says nothing about the kind of database.
-func interrupted(err error) bool {
-	for _, cause := range []error{
-		driver.ErrBadConn, sql.ErrConnDone, sql.ErrTxDone, io.EOF, io.ErrUnexpectedEOF,
-		context.Canceled, context.DeadlineExceeded,
-	} {
-		if errors.Is(err, cause) {
-			return true
-		}
-	}
-	var network net.Error
-	return errors.As(err, &network)
-}
-
 // retryable reports whether the same statement may well succeed at once: it
 // was cancelled, or its name was taken on a pooler's server connection.
 func retryable(err error) bool {
@@ -135,6 +118,21 @@ func retryable(err error) bool {
 func anotherConnMayWork(err error) bool {
 	state := sqlState(err)
 	return state == "" || retryable(err) || slices.Contains([]string{"08", "25", "57"}, state[:min(2, len(state))])
+}
+
+// judge tells [sqlpool.Pool.Search] what to do after a statement on pooled ended
+// with err. After a failure the connection may be inside a transaction, so it is not reused.
+func judge(ctx context.Context, pooled *sql.Conn, err error) (sqlpool.Verdict, error) {
+	if err == nil {
+		return sqlpool.Return, nil
+	}
+	if err := notPostgres(ctx, pooled, err); err != nil {
+		return sqlpool.Return, err
+	}
+	if err = explain(err); errors.Is(err, backend.ErrUnsupported) || !anotherConnMayWork(err) {
+		return sqlpool.Discard, err
+	}
+	return sqlpool.Retry, err
 }
 
 func sessionLost(err error) error {

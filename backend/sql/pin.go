@@ -9,88 +9,62 @@ import (
 	"time"
 
 	"github.com/lockkit/lockkit/backend"
+	"github.com/lockkit/lockkit/internal/sqlpool"
 )
 
-// spareAttempts bounds a pin's attempts beyond one for each idle connection.
-// It allows for a pool behind database/sql, whose idle connections Stats cannot see.
-const spareAttempts = 32
+// maxRefusals is how many pins may kill a connection that had just answered,
+// before the pooler is taken to forbid transactions.
+const maxRefusals = 3
 
 var errHoldsLocks = errors.New("every free connection in the pool holds advisory locks that other code left there")
 
 // Connect implements [backend.Backend].
 func (b *Backend) Connect(ctx context.Context, lease time.Duration) (backend.Conn, error) {
-	// A connection that holds someone else's lock would be granted it again.
-	// It stays pinned until the search ends, or the pool would offer it again.
-	var setAside []*conn
-	defer func() {
-		for _, c := range setAside {
-			_ = c.unpin(tag + unpinSQL) // destroyed on failure
-		}
-	}()
-
-	stats := b.db.Stats()
 	var (
-		lastErr  error
-		refusals int // pins that killed a connection which had just answered
+		c        *conn
+		setAside []*conn
+		failure  error
+		refusals int
 	)
+	unwatch := b.pool.WatchForSilence(ctx)
 	// What is set aside must go back before its own lease ends it.
-	hurried, cancel := context.WithTimeout(ctx, lease/2)
-	defer cancel()
-	for range stats.Idle + spareAttempts {
-		borrowCtx := ctx
-		if len(setAside) > 0 {
-			borrowCtx = hurried
+	err := b.pool.Search(ctx, lease/2, func(pooled *sql.Conn) (sqlpool.Verdict, error) {
+		// lib/pq reports every fatal error alike. Asking first tells stale from refused.
+		answered := failure != nil
+		if answered && !answers(ctx, pooled) {
+			return sqlpool.Retry, failure
 		}
-		pooled, err := b.db.Conn(borrowCtx)
-		if err != nil && ctx.Err() == nil && borrowCtx.Err() != nil {
-			return nil, errHoldsLocks
-		}
-		if err != nil {
-			return nil, explainConnect(err)
-		}
-		// sql.Conn does not retry on a stale connection, and lib/pq reports
-		// every fatal error alike. Asking first tells stale from refused.
-		suspect := lastErr != nil
-		if suspect && !answers(ctx, pooled) {
-			destroy(pooled)
-			continue
-		}
-		c := &conn{ctx: ctx, pooled: pooled}
-		lastErr = b.pin(c, lease)
-		switch {
-		case lastErr == nil:
-			return c, nil
-		case errors.Is(lastErr, errHoldsLocks):
-			if setAside = append(setAside, c); len(setAside) == stats.MaxOpenConnections {
-				return nil, lastErr
-			}
-			continue
-		case errors.Is(lastErr, errReplica):
-			destroy(pooled) // the next connection may reach the primary
-			return nil, lastErr
-		}
-		if err := notPostgres(ctx, pooled, lastErr); err != nil {
-			_ = pooled.Close()
-			return nil, err
-		}
-		destroy(pooled)
-		if suspect && errors.Is(lastErr, driver.ErrBadConn) {
-			if refusals++; refusals == 3 {
-				return nil, fmt.Errorf("%w: %w", errStatementMode, lastErr)
+		c = &conn{ctx: ctx, pooled: pooled, unwatch: unwatch}
+		switch failure = b.pin(c, lease); {
+		case failure == nil:
+			return sqlpool.Keep, nil
+		case errors.Is(failure, errHoldsLocks): // it would be granted them again
+			setAside = append(setAside, c)
+			return sqlpool.SetAside, failure
+		case errors.Is(failure, errReplica):
+			return sqlpool.Discard, failure // the next connection may reach the primary
+		case answered && errors.Is(failure, driver.ErrBadConn):
+			if refusals++; refusals == maxRefusals {
+				return sqlpool.Discard, fmt.Errorf("%w: %w", errStatementMode, failure)
 			}
 		}
-		if lastErr = explain(lastErr); errors.Is(lastErr, backend.ErrUnsupported) || !anotherConnMayWork(lastErr) {
-			return nil, lastErr
-		}
+		return judge(ctx, pooled, failure)
+	})
+	for _, c := range setAside {
+		_ = c.unpin(tag + unpinSQL) // destroyed on failure
 	}
-	return nil, fmt.Errorf("pinning a connection: %w", lastErr)
+	if err != nil {
+		unwatch()
+		return nil, err
+	}
+	return c, nil
 }
 
 func (b *Backend) pin(c *conn, lease time.Duration) error {
 	if known := b.limits.Load(); known != nil {
 		c.limits = *known
 	}
-	fit, err := rowCount(c.pooled.ExecContext(c.ctx, pinSQL(lease, c.limits)))
+	fit, err := sqlpool.RowCount(c.pooled.ExecContext(c.ctx, pinSQL(lease, c.limits)))
 	if err != nil || (fit == 1 && c.limits.LockTable > 0) {
 		return err
 	}
@@ -130,8 +104,9 @@ func (c *conn) readFacts() (facts, error) {
 
 // Close implements [backend.Conn].
 func (c *conn) Close() error {
+	defer c.unwatch()
 	if c.lost != nil {
-		destroy(c.pooled)
+		sqlpool.Destroy(c.pooled)
 		return c.lost
 	}
 	if len(c.stmts.all()) == 0 {
@@ -140,7 +115,7 @@ func (c *conn) Close() error {
 	// Locks go first. lib/pq closes a statement in two writes, and the server's
 	// lease does not run between them.
 	if _, err := c.pooled.ExecContext(context.WithoutCancel(c.ctx), tag+releaseAllSQL); err != nil {
-		destroy(c.pooled)
+		sqlpool.Destroy(c.pooled)
 		return sessionLost(err)
 	}
 	return c.unpin(tag + unpinSQL)
@@ -155,13 +130,8 @@ func (c *conn) unpin(sql string) error {
 		_, err = c.pooled.ExecContext(context.WithoutCancel(c.ctx), sql)
 	}
 	if err != nil {
-		destroy(c.pooled)
+		sqlpool.Destroy(c.pooled)
 		return sessionLost(err)
 	}
 	return c.pooled.Close()
-}
-
-// destroy closes a connection for good, where Close would return it to the pool.
-func destroy(pooled *sql.Conn) {
-	_ = pooled.Raw(func(any) error { return driver.ErrBadConn })
 }

@@ -5,6 +5,7 @@ import (
 	"database/sql"
 
 	"github.com/lockkit/lockkit/backend"
+	"github.com/lockkit/lockkit/internal/sqlpool"
 )
 
 // For a few locks, setting up the arrays costs the server more than the locks
@@ -49,9 +50,9 @@ func (c *conn) applyShaped(ctx context.Context, release, try []backend.Lock) (do
 		}
 		return true, stmt.QueryRowContext(ctx, args[:s.n]...).Scan(into[:s.n]...)
 	case stmt == nil:
-		rows, err = rowCount(c.pooled.ExecContext(ctx, singleLiteralSQL(s.ops[0], last)))
+		rows, err = sqlpool.RowCount(c.pooled.ExecContext(ctx, singleLiteralSQL(s.ops[0], last)))
 	default:
-		rows, err = rowCount(stmt.ExecContext(ctx, args[0]))
+		rows, err = sqlpool.RowCount(stmt.ExecContext(ctx, args[0]))
 	}
 	c.results[0] = rows == 1
 	return true, err

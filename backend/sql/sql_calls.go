@@ -2,9 +2,12 @@ package sqlbackend
 
 import (
 	"bytes"
+	"encoding/hex"
 	"fmt"
+	"regexp"
 	"strconv"
 	"strings"
+	"unicode"
 
 	"github.com/lockkit/lockkit/backend"
 )
@@ -15,11 +18,45 @@ import (
 // tag marks the statements of lock connections in pg_stat_activity.
 const tag = "/* lockkit */ "
 
+// catalog is short for "pg_catalog.". A name without it can be taken over by a
+// user's function, operator, type or temporary table.
+const catalog = "pg_catalog."
+
+var marked = regexp.MustCompile(`@(\w|[-+*/<>=|&]+)`)
+
+// qualify spells out each @ in a constant statement: @name is the catalog's
+// function, type or relation, and @= is the catalog's operator.
+//
+// Such operators all bind alike, from the left, so mixed ones need brackets.
+// IN, USING, NULLIF and CASE x WHEN hide an operator, and must not be used. The
+// types int, bigint, boolean and interval are keywords, and need no mark.
+func qualify(sql string) string {
+	return marked.ReplaceAllStringFunc(sql, func(mark string) string {
+		if name := mark[1:]; unicode.IsLetter(rune(name[0])) {
+			return catalog + name
+		}
+		return "OPERATOR(" + catalog + mark[1:] + ")"
+	})
+}
+
+// serverSQL is the text of the [backend.ServerID] that a statement runs on.
+var serverSQL = qualify(`@concat(extract(epoch FROM @pg_postmaster_start_time()), '/', @hashnameextended(@current_database(), '0'))`)
+
+// onServerSQL is true on server, and false anywhere else.
+func onServerSQL(server backend.ServerID) string {
+	return catalog + "texteq(" + serverSQL + ", " + textSQL(string(server)) + ")"
+}
+
+// textSQL is an expression for any ASCII text, in which the text itself does not occur.
+func textSQL(s string) string {
+	return catalog + "convert_from(" + catalog + "decode('" + hex.EncodeToString([]byte(s)) + "', 'hex'), 'SQL_ASCII')"
+}
+
 const (
-	fnTry     = "pg_try_advisory_lock"
-	fnRelease = "pg_advisory_unlock"
-	fnTryTx   = "pg_try_advisory_xact_lock"
-	fnWaitTx  = "pg_advisory_xact_lock"
+	fnTry     = catalog + "pg_try_advisory_lock"
+	fnRelease = catalog + "pg_advisory_unlock"
+	fnTryTx   = catalog + "pg_try_advisory_xact_lock"
+	fnWaitTx  = catalog + "pg_advisory_xact_lock"
 )
 
 // sessionFn names the session-level function that op stands for.
@@ -47,10 +84,12 @@ func literalCall(fn string, l backend.Lock) string {
 	return fn + "(" + l.Key.String() + ")"
 }
 
+var halvesSQL = qualify(`(%[1]s @>> 32)::int, (%[1]s @<< 32 @>> 32)::int`)
+
 // callOn calls fn, in op's mode and key form, on the 64 bits in expression bits.
 func callOn(fn string, op opcode, bits string) string {
 	if op&opPair != 0 {
-		bits = fmt.Sprintf("(%[1]s >> 32)::int, (%[1]s << 32 >> 32)::int", bits)
+		bits = fmt.Sprintf(halvesSQL, bits)
 	}
 	return inMode(fn, op&opShared != 0) + "(" + bits + ")"
 }
@@ -59,10 +98,10 @@ func callOn(fn string, op opcode, bits string) string {
 // fn returns "" for opcodes that cannot occur.
 func dispatch(fn func(opcode) string) string {
 	var b strings.Builder
-	b.WriteString("(CASE o")
+	b.WriteString("(CASE")
 	for op := range opcodes {
 		if name := fn(op); name != "" {
-			fmt.Fprintf(&b, " WHEN %d THEN %s", op, callOn(name, op, "k"))
+			fmt.Fprintf(&b, " WHEN o OPERATOR(pg_catalog.=) %d THEN %s", op, callOn(name, op, "k"))
 		}
 	}
 	return b.String() + " END)"
@@ -81,7 +120,7 @@ func (o *opList) calling(fn string) func(opcode) string {
 
 // rowsOf yields columns o and k from two array expressions, in their order.
 func rowsOf(ops, keys string) string {
-	return "SELECT unnest(" + ops + "::int[]) AS o, unnest(" + keys + "::int8[]) AS k"
+	return "SELECT pg_catalog.unnest(" + ops + "::int[]) AS o, pg_catalog.unnest(" + keys + "::bigint[]) AS k"
 }
 
 func (o *opList) literalRows() string {
@@ -90,4 +129,4 @@ func (o *opList) literalRows() string {
 }
 
 // rowsFor answers with n rows, for a caller that sees only a row count.
-func rowsFor(n string) string { return "SELECT FROM generate_series(1, " + n + ")" }
+func rowsFor(n string) string { return "SELECT FROM pg_catalog.generate_series(1, " + n + ")" }

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/lockkit/lockkit/backend"
+	"github.com/lockkit/lockkit/internal/sqlpool"
 	"github.com/lockkit/lockkit/keys"
 )
 
@@ -17,7 +18,7 @@ func (c *conn) Wait(l backend.Lock, d, _ time.Duration) (bool, error) {
 		last.lock, last.began = l, time.Now()
 	}
 	c.afterWait = true
-	rows, err := rowCount(c.pooled.ExecContext(c.ctx, waitSQL(l, d, time.Since(last.began))))
+	rows, err := sqlpool.RowCount(c.pooled.ExecContext(c.ctx, waitSQL(l, d, time.Since(last.began))))
 	if err == nil && rows == 1 {
 		last.ended = time.Time{}
 		return true, nil

@@ -1,0 +1,108 @@
+// Package sqlpool is the database/sql plumbing that the SQL backends share: finding
+// a pooled connection that works, and getting rid of those that do not. It
+// knows no server and no driver.
+package sqlpool
+
+import (
+	"context"
+	"database/sql"
+	"fmt"
+	"time"
+
+	"github.com/lockkit/lockkit/backend"
+)
+
+// spareAttempts bounds a search beyond one attempt for each idle connection.
+// It allows for a pool behind database/sql, whose idle connections Stats cannot see.
+const spareAttempts = 32
+
+// Pool is a backend's view of a *sql.DB. It is safe for concurrent use.
+type Pool struct {
+	db           *sql.DB
+	explainLogin func(error) error
+	silence      silence
+}
+
+// New does no I/O. explainLogin rewrites the error of a failed dial or login.
+func New(db *sql.DB, explainLogin func(error) error) *Pool {
+	return &Pool{db: db, explainLogin: explainLogin}
+}
+
+// Verdict says what becomes of a connection, and of the search that offered it.
+type Verdict int
+
+const (
+	// Keep ends the search. The connection is the caller's.
+	Keep Verdict = iota
+	// Return ends the search, and gives the connection back to the pool.
+	Return
+	// Discard ends the search, and destroys the connection.
+	Discard
+	// Retry destroys the connection, which was stale, and offers another.
+	Retry
+	// SetAside offers another. This one is the caller's, who keeps it until the
+	// search has ended so that it is not offered again.
+	SetAside
+)
+
+// Search offers connections to try until a verdict ends the search or the
+// attempts run out, and returns try's last error. It exists because a sql.Conn,
+// unlike a sql.DB, does not retry on a stale connection.
+//
+// Once a connection is set aside, the search waits for others only until
+// patience has passed since it began. A closed pool gives [backend.ErrClosed].
+func (p *Pool) Search(ctx context.Context, patience time.Duration, try func(*sql.Conn) (Verdict, error)) error {
+	p.silence.settle(p.DiscardIdle)
+	var (
+		began, stats = time.Now(), p.db.Stats()
+		borrowCtx    = ctx
+		setAside     int
+		lastErr      error
+	)
+	for range stats.Idle + spareAttempts {
+		conn, err := p.conn(borrowCtx)
+		if err != nil && ctx.Err() == nil && borrowCtx.Err() != nil {
+			return lastErr
+		}
+		if err != nil {
+			return err
+		}
+		var verdict Verdict
+		switch verdict, lastErr = try(conn); verdict {
+		case Keep:
+			return lastErr
+		case Return:
+			_ = conn.Close() // fails only if the driver has closed it already
+			return lastErr
+		case Discard:
+			Destroy(conn)
+			return lastErr
+		case Retry:
+			Destroy(conn)
+		case SetAside:
+			if setAside++; setAside == stats.MaxOpenConnections {
+				return lastErr
+			}
+			if setAside == 1 {
+				hurried, cancel := context.WithDeadline(ctx, began.Add(patience))
+				defer cancel()
+				borrowCtx = hurried
+			}
+		}
+		if ctx.Err() != nil {
+			break
+		}
+	}
+	return lastErr
+}
+
+func (p *Pool) conn(ctx context.Context) (*sql.Conn, error) {
+	conn, err := p.db.Conn(ctx)
+	switch {
+	case err == nil:
+		return conn, nil
+	case Closed(err):
+		return nil, fmt.Errorf("%w: %w", backend.ErrClosed, err)
+	}
+	return nil, p.explainLogin(err)
+}
