@@ -61,7 +61,8 @@ func (p *Proxy) closeAtEnd(conn net.Conn) (cancel func() bool) {
 // drain closes conn and discards the remaining packets, so that their reader can end.
 func drain(packets <-chan packet, conn net.Conn) {
 	conn.Close()
-	for range packets {
+	for open := true; open; {
+		_, open = <-packets
 	}
 }
 
