@@ -3,11 +3,12 @@ package sqlbackend
 import (
 	"context"
 	"database/sql"
+	"fmt"
+	"math"
 	"time"
 
-	"github.com/jmoiron/sqlx"
-
 	"github.com/lockkit/lockkit/backend"
+	"github.com/lockkit/lockkit/internal/sqlpool"
 	"github.com/lockkit/lockkit/keys"
 )
 
@@ -15,7 +16,7 @@ import (
 func (b *Backend) Held(ctx context.Context, ks []keys.Key) (bool, error) {
 	var rows int64
 	err := b.borrow(ctx, func(pooled *sql.Conn) (err error) {
-		rows, err = rowCount(pooled.ExecContext(ctx, heldSQL(ks)))
+		rows, err = sqlpool.RowCount(pooled.ExecContext(ctx, fmt.Sprintf(heldFormat, onKeysSQL(ks))))
 		return err
 	})
 	if err == nil && rows == rowsReplica {
@@ -27,102 +28,89 @@ func (b *Backend) Held(ctx context.Context, ks []keys.Key) (bool, error) {
 // Inspect implements [backend.Backend].
 func (b *Backend) Inspect(ctx context.Context, ks []keys.Key) ([]backend.Entry, error) {
 	var (
-		entries []backend.Entry
-		primary int64
+		byDatabase map[int64][]backend.Entry
+		here       int64
 	)
-	err := b.borrow(ctx, func(pooled *sql.Conn) (err error) {
-		if primary, err = rowCount(pooled.ExecContext(ctx, beginInspectSQL)); err != nil {
-			return err
-		}
-		if entries, err = inspect(ctx, pooled, ks); err != nil {
-			return err
-		}
-		_, err = pooled.ExecContext(ctx, commitSQL)
-		return err
+	err := b.borrow(ctx, func(pooled *sql.Conn) error {
+		var (
+			row      lockRow
+			database sql.NullInt64
+			columns  = row.columns(&database)
+		)
+		byDatabase, here = make(map[int64][]backend.Entry), 0
+		return read(ctx, pooled, fmt.Sprintf(inspectFormat, onKeysSQL(ks)), func(rows *sql.Rows) error {
+			if err := rows.Scan(columns...); err != nil {
+				return err
+			}
+			if row.high.Valid {
+				byDatabase[database.Int64] = append(byDatabase[database.Int64], row.entry())
+			} else {
+				here = database.Int64
+			}
+			return nil
+		})
 	})
-	if err == nil && primary == 0 {
+	switch {
+	case err != nil:
+		return nil, err
+	case here == 0:
 		return nil, errReplica
 	}
-	return entries, err
+	return byDatabase[here], nil
 }
 
-func inspect(ctx context.Context, pooled *sql.Conn, ks []keys.Key) ([]backend.Entry, error) {
-	stmt, err := pooled.PrepareContext(ctx, inspectSQL(ks))
-	if err != nil {
-		return nil, err
-	}
-	entries, err := scanEntries(stmt.QueryContext(ctx))
-	if err != nil {
-		return nil, err
-	}
-	return entries, stmt.Close()
-}
-
-// borrow runs read on a pooled connection, and on another if that one was
-// stale. After a failure the connection may be inside a transaction, so it is destroyed.
-func (b *Backend) borrow(ctx context.Context, read func(*sql.Conn) error) error {
-	for attempts := b.db.Stats().Idle + 1; ; attempts-- {
-		pooled, err := b.db.Conn(ctx)
-		if err != nil {
-			return explainConnect(err)
-		}
-		if err = read(pooled); err == nil {
-			return pooled.Close()
-		}
-		if err := notPostgres(ctx, pooled, err); err != nil {
-			_ = pooled.Close()
-			return err
-		}
-		destroy(pooled)
-		if attempts == 1 || ctx.Err() != nil || !anotherConnMayWork(err) {
-			return explain(err)
-		}
-	}
+// borrow runs use on a pooled connection, and on another if that one was stale.
+func (b *Backend) borrow(ctx context.Context, use func(*sql.Conn) error) error {
+	return b.pool.Search(ctx, 0, func(pooled *sql.Conn) (sqlpool.Verdict, error) { return judge(ctx, pooled, use(pooled)) })
 }
 
 // Inspect implements [backend.Conn].
-func (c *conn) Inspect(ks []keys.Key) (entries []backend.Entry, err error) {
-	ops, bits := keyList(ks...).arrays()
-	err = c.attempt(func() error {
-		stmt, err := c.prepared(&c.stmts.queue, queueSQL)
-		if err != nil {
-			return err
-		}
-		entries, err = scanEntries(stmt.QueryContext(c.ctx, ops, bits))
-		return err
+func (c *conn) Inspect(ks []keys.Key) ([]backend.Entry, error) {
+	var (
+		entries            []backend.Entry
+		row                lockRow
+		session, rollbacks sql.NullInt32
+		columns            = row.columns(&session, &rollbacks)
+	)
+	err := c.attempt(func() error {
+		entries = nil
+		return readInTx(c.ctx, c.pooled, fmt.Sprintf(inspectMarkedFormat, onKeysSQL(ks)), func(rows *sql.Rows) error {
+			if err := rows.Scan(columns...); err != nil {
+				return err
+			}
+			entry := row.entry()
+			entry.Mark = mark{session: session.Int32, rollbacks: rollbacks.Int32}.pack()
+			entries = append(entries, entry)
+			return nil
+		})
 	})
 	return entries, err
 }
 
+// lockRow receives entryColumnsSQL.
 type lockRow struct {
-	Bits        int64  `db:"bits"`
-	Pair        bool   `db:"pair"`
-	Shared      bool   `db:"shared"`
-	Granted     bool   `db:"granted"`
-	PID         int    `db:"pid"`
-	Application string `db:"application"`
-	SinceMicros int64  `db:"since_micros"`
+	high, low, form      sql.NullInt64 // the key
+	mode                 string
+	pid                  sql.NullInt64 // null for a prepared transaction
+	application, address sql.NullString
+	waitStart            sql.NullFloat64 // in seconds; null for a holder
+	waitedMillis         sql.NullInt64
 }
 
-func scanEntries(rows *sql.Rows, err error) ([]backend.Entry, error) {
-	if err != nil {
-		return nil, err
+func (r *lockRow) columns(more ...any) []any {
+	return append([]any{&r.high, &r.low, &r.form, &r.mode, &r.pid, &r.application, &r.address, &r.waitStart, &r.waitedMillis}, more...)
+}
+
+func (r *lockRow) entry() backend.Entry {
+	e := backend.Entry{
+		Key:     decodeKey(r.high.Int64<<32|r.low.Int64, r.form.Int64 == 2),
+		Granted: !r.waitStart.Valid, PID: int(r.pid.Int64), Application: r.application.String, Address: r.address.String,
 	}
-	defer rows.Close()
-	var scanned []lockRow
-	if err := sqlx.StructScan(rows, &scanned); err != nil {
-		return nil, err
+	if r.mode == "ShareLock" {
+		e.Mode = backend.Shared
 	}
-	entries := make([]backend.Entry, len(scanned))
-	for i, row := range scanned {
-		e := &entries[i]
-		*e = backend.Entry{Key: decodeKey(row.Bits, row.Pair), Granted: row.Granted, PID: row.PID, Application: row.Application}
-		if row.Shared {
-			e.Mode = backend.Shared
-		}
-		if row.SinceMicros != 0 {
-			e.WaitingSince = time.UnixMicro(row.SinceMicros)
-		}
+	if !e.Granted {
+		e.WaitingSince = time.UnixMicro(int64(math.Round(r.waitStart.Float64*1e6)) - r.waitedMillis.Int64*1000)
 	}
-	return entries, nil
+	return e
 }

@@ -17,6 +17,3 @@ func (b *Backend) LockConn(context.Context, *sql.Conn, []backend.Lock, backend.C
 func (b *Backend) GuardTx(context.Context, backend.Tx, []backend.Lock, backend.ServerID, time.Duration) error {
 	return backend.ErrUnsupported
 }
-
-// Died implements [backend.Conn].
-func (c *conn) Died([]backend.Entry) ([]int, error) { return nil, backend.ErrUnsupported }

@@ -2,56 +2,87 @@ package sqlbackend
 
 import (
 	"fmt"
+	"strconv"
 
+	"github.com/lockkit/lockkit/backend"
 	"github.com/lockkit/lockkit/keys"
 )
 
-// The statements that read pg_locks.
+// The statements that read the lock table. They are planned on every call, so
+// they use the functions behind pg_locks and pg_stat_activity, not the views.
 
-const (
-	keyBitsSQL = `(classid::int8 << 32 | objid::int8)`
+var (
+	keyBitsSQL = qualify(`(classid::bigint @<< 32 @| objid::bigint)`)
 	// keyFormSQL is opPair for a pair and zero otherwise.
-	keyFormSQL = `((objsubid - 1) * 4)`
+	keyFormSQL = qualify(`((objsubid @- 1) @* 4)`)
 
-	advisoryHereSQL = `locktype = 'advisory' AND database = (SELECT oid FROM pg_database WHERE datname = current_database())`
-	entryColumnsSQL = keyBitsSQL + ` AS bits, objsubid = 2 AS pair, mode = 'ShareLock' AS shared, granted, coalesce(pid, 0) AS pid`
+	thisDatabaseSQL = qualify(`@pg_database WHERE datname @= @current_database()`)
+	isAdvisorySQL   = qualify(`locktype @= 'advisory'`)
+	advisoryHereSQL = isAdvisorySQL + qualify(` AND database @= (SELECT oid FROM `+thisDatabaseSQL+`)`)
+	ownLocksSQL     = qualify(`@pg_locks WHERE pid @= @pg_backend_pid() AND ` + isAdvisorySQL)
 
-	// beginInspectSQL keeps the prepared statement on one server connection. It
-	// yields no row on a replica.
-	beginInspectSQL = `BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '10s';
-SELECT WHERE NOT pg_is_in_recovery()`
-	commitSQL = `COMMIT`
+	onKeysFormat = qualify(`CASE WHEN objsubid @= '2' THEN ` + keyBitsSQL + ` @= ANY ('{%s}'::bigint[])
+	ELSE ` + keyBitsSQL + ` @= ANY ('{%s}'::bigint[]) END`)
+	locksOnFormat = advisoryHereSQL + qualify(` AND ((`+keyFormSQL+`, `+keyBitsSQL+`) @= ANY (%s)) IS TRUE`)
 )
+
+// onKeysSQL matches the rows of advisory locks on ks, or on any key if there are none.
+func onKeysSQL(ks []keys.Key) string {
+	if len(ks) == 0 {
+		return "true"
+	}
+	var pairs, singles []byte
+	for _, k := range ks {
+		list := &singles
+		op, bits := encode(backend.Lock{Key: k}, opTry)
+		if op&opPair != 0 {
+			list = &pairs
+		}
+		if len(*list) > 0 {
+			*list = append(*list, ',')
+		}
+		*list = strconv.AppendInt(*list, bits, 10)
+	}
+	return fmt.Sprintf(onKeysFormat, pairs, singles)
+}
 
 // locksOnSQL matches pg_locks rows on the keys in rows. IS TRUE makes the
 // planner hash them; as a join it would expect one row and nest loops.
-func locksOnSQL(rows string) string {
-	return advisoryHereSQL + ` AND ((` + keyFormSQL + `, ` + keyBitsSQL + `) IN (` + rows + `)) IS TRUE`
-}
+func locksOnSQL(rows string) string { return fmt.Sprintf(locksOnFormat, rows) }
 
-var queueSQL = tag + `SELECT ` + entryColumnsSQL + ` FROM pg_locks WHERE ` + locksOnSQL(rowsOf("$1", "$2"))
+var (
+	// entryColumnsSQL fills a lockRow. A sliced wait tells of its earlier slices
+	// in a comment, where the role may read the waiter's statement.
+	entryColumnsSQL = qualify(`classid, objid, objsubid, mode, l.pid, application_name, client_addr,
+	CASE WHEN NOT granted THEN extract(epoch FROM coalesce(waitstart, @clock_timestamp())) END,
+	CASE WHEN NOT granted THEN @substring(query, '/[*] lockkit waited ([0-9]{1,12}) ms') END`)
+	locksAndSessionsSQL = qualify(`@pg_lock_status() AS l LEFT JOIN @pg_stat_get_activity(NULL) AS a ON a.pid @= l.pid`)
 
-// inspectSQL dates a sliced wait from its first slice, where the role may read
-// the waiter's statement.
-func inspectSQL(ks []keys.Key) string {
-	where := advisoryHereSQL
-	if len(ks) > 0 {
-		where = locksOnSQL(keyList(ks...).literalRows())
-	}
-	return `SELECT ` + entryColumnsSQL + `, coalesce(application_name, '') AS application,
-	CASE WHEN granted THEN 0 ELSE (extract(epoch FROM coalesce(waitstart, clock_timestamp())) * 1000000)::int8
-		- coalesce(substring(query FROM '^/[*] lockkit waited ([0-9]{1,12}) ms')::int8, 0) * 1000 END AS since_micros
-FROM pg_locks LEFT JOIN pg_stat_get_activity(NULL) AS activity USING (pid) WHERE ` + where
-}
+	// inspectFormat lists the locks of every database, with that database. Unless
+	// this is a replica, one more row has no key and gives the session's own
+	// database. That is cheaper than planning a look at pg_database.
+	inspectFormat = `SELECT ` + entryColumnsSQL + `, coalesce(database, datid) FROM ` + locksAndSessionsSQL + `
+WHERE ` + isAdvisorySQL + qualify(` AND %s
+	OR l.pid @= @pg_backend_pid() AND locktype @= 'virtualxid' AND NOT @pg_is_in_recovery()`)
 
-// The row counts of heldSQL.
+	// inspectMarkedFormat adds the halves of a mark. The filter makes the server
+	// count rollbacks before it reads the sessions, so that a session which is
+	// seen in a transaction has not been counted yet.
+	inspectMarkedFormat = tag + withServerSQL + `
+SELECT ` + entryColumnsSQL + `, ` + sessionHashSQL + `, CASE WHEN ` + isPinnedSQL + ` THEN (SELECT rollbacks FROM server) END
+FROM ` + locksAndSessionsSQL + ` WHERE ` + isAdvisorySQL + qualify(` AND database @= (SELECT oid FROM server) AND %s`)
+
+	// withServerSQL also drops the statistics that the transaction has read before.
+	withServerSQL = qualify(`WITH server AS MATERIALIZED (SELECT oid, @pg_stat_clear_snapshot(), `) +
+		rollbackHashSQL + ` AS rollbacks FROM ` + thisDatabaseSQL + `)`
+)
+
+// The row counts of heldFormat.
 const (
 	rowsHeld    = 1
 	rowsReplica = 2
 )
 
-func heldSQL(ks []keys.Key) string {
-	return rowsFor(fmt.Sprintf(`CASE WHEN pg_is_in_recovery() THEN %d
-	WHEN EXISTS (SELECT FROM pg_locks WHERE granted AND %s) THEN %d ELSE 0 END`,
-		rowsReplica, locksOnSQL(keyList(ks...).literalRows()), rowsHeld))
-}
+var heldFormat = rowsFor(fmt.Sprintf(qualify(`CASE WHEN @pg_is_in_recovery() THEN %d
+	WHEN EXISTS (SELECT FROM @pg_lock_status() WHERE granted AND %s AND %%s) THEN %d ELSE 0 END`),
+	rowsReplica, advisoryHereSQL, rowsHeld))
