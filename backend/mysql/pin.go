@@ -1,0 +1,132 @@
+package mysqlbackend
+
+import (
+	"context"
+	"crypto/rand"
+	"database/sql"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/lockkit/lockkit/backend"
+	"github.com/lockkit/lockkit/internal/sqlpool"
+)
+
+const (
+	// longestLease is within the greatest wait_timeout of every platform.
+	longestLease = 24 * 24 * time.Hour
+	// abortTimeout bounds the attempt to tell the server of a lost session.
+	abortTimeout = 100 * time.Millisecond
+)
+
+// Connect implements [backend.Backend].
+func (b *Backend) Connect(ctx context.Context, lease time.Duration) (backend.Conn, error) {
+	if err := b.validate(); err != nil {
+		return nil, err
+	}
+	if lease <= 0 || lease > longestLease {
+		return nil, fmt.Errorf("%w: the lease must be positive and at most %v, not %v", backend.ErrInvalid, longestLease, lease)
+	}
+	var (
+		c        *conn
+		setAside []*sql.Conn
+	)
+	err := b.pool.Search(ctx, lease/2, func(pooled *sql.Conn) (verdict sqlpool.Verdict, err error) {
+		if c, err = b.pin(ctx, pooled, lease); errors.Is(err, errInUse) {
+			setAside = append(setAside, pooled)
+			return sqlpool.SetAside, err
+		}
+		return verdictOn(err, sqlpool.Keep), err
+	})
+	for _, pooled := range setAside {
+		_ = pooled.Close() // it is as it came
+	}
+	if err != nil {
+		return nil, err
+	}
+	c.stopWatching = b.pool.WatchForSilence(ctx)
+	return c, nil
+}
+
+// verdictOn decides about a pooled connection whose statements ended with err.
+func verdictOn(err error, success sqlpool.Verdict) sqlpool.Verdict {
+	switch {
+	case err == nil:
+		return success
+	case errors.Is(err, errStrayed) || stale(err) || cutShort(err):
+		return sqlpool.Retry
+	case errors.Is(err, errPostgres) || errors.Is(err, errNotMySQL):
+		return sqlpool.Return
+	}
+	return sqlpool.Discard // the next connection may reach the primary
+}
+
+// pin takes one round trip if pooled leads where the last connection did.
+func (b *Backend) pin(ctx context.Context, pooled *sql.Conn, lease time.Duration) (*conn, error) {
+	c := &conn{
+		ctx:          ctx,
+		sightings:    &b.sightings,
+		marker:       "'" + namespace + "session:" + strings.ToLower(rand.Text()) + "'",
+		leaseSeconds: unitsIn(lease, time.Second),
+	}
+	start := func(s *site) error {
+		c.holder, c.batcher = newHolder(pooled, s), batcher{conn: pooled, names: s.names}
+		began := time.Now()
+		_, err := pooled.ExecContext(ctx, pinSQL(s, c.marker, c.leaseSeconds))
+		c.queued = max(c.queued, time.Since(began))
+		return err
+	}
+	if known := b.own.Load(); known.fresh() && known.keepsLease.Load() {
+		if err := start(known); code(err) != codeOutOfRange {
+			return c, err
+		}
+	}
+
+	s, err := b.surveyOwn(ctx, pooled)
+	if err != nil {
+		return nil, err
+	}
+	if err = start(s); code(err) == codeOutOfRange {
+		return nil, errInUse
+	}
+	if err == nil {
+		err = c.Renew()
+	}
+	if errors.Is(err, errMoved) {
+		return nil, errNoLease
+	}
+	s.keepsLease.Store(err == nil)
+	return c, err
+}
+
+// Close implements [backend.Conn].
+func (c *conn) Close() error {
+	defer c.stopWatching()
+	if cause := context.Cause(c.ctx); lost(cause) {
+		_ = c.note(cause)
+	}
+	if c.lost == nil {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(c.ctx), time.Duration(c.leaseSeconds)*time.Second)
+		defer cancel()
+		_, err := c.conn.ExecContext(ctx, unpinSQL(c.marker, c.releaseAllSQL()))
+		if err == nil {
+			err = c.batcher.close()
+		}
+		if err == nil {
+			return c.conn.Close()
+		}
+		c.lost = sessionLost(err)
+	}
+	abort(c.conn)
+	return c.lost
+}
+
+// abort closes a connection for good, as a death. A driver alone would take
+// its leave politely, and waiters would then skip their pause.
+func abort(conn *sql.Conn) {
+	ctx, cancel := context.WithTimeout(context.Background(), abortTimeout)
+	defer cancel()
+	_, _ = conn.ExecContext(ctx, abortSQL) // success is an error too
+	sqlpool.Destroy(conn)
+}
