@@ -41,7 +41,7 @@ func pinSQL(s *site, marker string, leaseSeconds int64) string {
 // unpinSQL fails unless each of held was held. RELEASE_ALL_LOCKS would also
 // free what other code has left on the connection.
 func unpinSQL(marker string, held []string) string {
-	return "SET SESSION wait_timeout=" + providedSQL("CAST("+savedTimeout+" AS UNSIGNED)", append(held, releaseSQL(marker), releaseSQL(inUseName))...) +
+	return "SET SESSION wait_timeout=" + providedSQL("CAST("+savedTimeout+" AS SIGNED)", append(held, releaseSQL(marker), releaseSQL(inUseName))...) +
 		"," + savedTimeout + "=NULL"
 }
 
