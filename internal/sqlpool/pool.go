@@ -1,12 +1,14 @@
 // Package sqlpool is the database/sql plumbing that the SQL backends share: finding
-// a pooled connection that works, and getting rid of those that do not. It
-// knows no server and no driver.
+// a pooled connection that works, getting rid of those that do not, and
+// following the address from one primary to the next. It knows no server and no driver.
 package sqlpool
 
 import (
 	"context"
 	"database/sql"
 	"fmt"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/lockkit/lockkit/backend"
@@ -20,12 +22,20 @@ const spareAttempts = 32
 type Pool struct {
 	db           *sql.DB
 	explainLogin func(error) error
+	dedicated    bool
 	silence      silence
+	askingIdle   atomic.Bool
+
+	mu        sync.Mutex
+	primaries succession
+	// justDialed has the connections on offer that database/sql opened for the occasion.
+	justDialed map[*sql.Conn]time.Time
+	stretched  int // connections allowed over the user's limit
 }
 
 // New does no I/O. explainLogin rewrites the error of a failed dial or login.
 func New(db *sql.DB, explainLogin func(error) error) *Pool {
-	return &Pool{db: db, explainLogin: explainLogin}
+	return &Pool{db: db, explainLogin: explainLogin, justDialed: make(map[*sql.Conn]time.Time)}
 }
 
 // Verdict says what becomes of a connection, and of the search that offered it.
@@ -60,6 +70,7 @@ func (p *Pool) Search(ctx context.Context, patience time.Duration, try func(*sql
 		lastErr      error
 	)
 	for range stats.Idle + spareAttempts {
+		before := p.db.Stats()
 		conn, err := p.conn(borrowCtx)
 		if err != nil && ctx.Err() == nil && borrowCtx.Err() != nil {
 			return lastErr
@@ -68,7 +79,7 @@ func (p *Pool) Search(ctx context.Context, patience time.Duration, try func(*sql
 			return err
 		}
 		var verdict Verdict
-		switch verdict, lastErr = try(conn); verdict {
+		switch verdict, lastErr = p.offer(conn, before, try); verdict {
 		case Keep:
 			return lastErr
 		case Return:
@@ -94,6 +105,22 @@ func (p *Pool) Search(ctx context.Context, patience time.Duration, try func(*sql
 		}
 	}
 	return lastErr
+}
+
+// offer calls try. before is the state of the pool just before conn was borrowed.
+func (p *Pool) offer(conn *sql.Conn, before sql.DBStats, try func(*sql.Conn) (Verdict, error)) (Verdict, error) {
+	if before.Idle > 0 || p.db.Stats().WaitCount != before.WaitCount {
+		return try(conn)
+	}
+	p.mu.Lock()
+	p.justDialed[conn] = time.Now()
+	p.mu.Unlock()
+	defer func() {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		delete(p.justDialed, conn)
+	}()
+	return try(conn)
 }
 
 func (p *Pool) conn(ctx context.Context) (*sql.Conn, error) {
