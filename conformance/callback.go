@@ -37,14 +37,14 @@ func doPassesOnResult(s *scene) {
 	})
 	expectEqual(s, "Do's result", err, mine)
 	expectEqual(s, "runs of the callback", runs, 1)
-	other.sees(k)
+	other.findsFree(k)
 
 	func() {
 		defer func() { err, _ = recover().(error) }()
 		_ = l.Do(s.ctx, advisory.Key(k), func(context.Context) error { panic(mine) })
 	}()
 	expectEqual(s, "Do's panic", err, mine)
-	other.sees(k)
+	other.findsFree(k)
 }
 
 func callbackKeepsLock(s *scene) {
@@ -57,7 +57,7 @@ func callbackKeepsLock(s *scene) {
 	time.Sleep(moment)
 	other.isRefused(shared(k))
 	s.expect("Do", doing.leave(), nil)
-	other.sees(k)
+	other.findsFree(k)
 }
 
 func slotsCount(s *scene) {
@@ -69,7 +69,7 @@ func slotsCount(s *scene) {
 	other.takes(exclusive(second))
 	_, err := l.TryLock(s.ctx, slots)
 	s.expect("TryLock with one slot free", err, nil)
-	other.sees(first, writer)
+	other.findsHeld(exclusive(first))
 	_, err = l.TryLock(s.ctx, slots)
 	s.expect("TryLock with no slot free", err, advisory.ErrBusy)
 

@@ -17,7 +17,7 @@ func cancelCases() []testCase {
 		inEach(publicScopes, "cancel/waiting", leaves, 1, func(s *scene, o *owner) {
 			s.expect("the cancelled wait", cancelWait(s, o), context.Canceled)
 		}),
-		inEach([]scope{viaBackendTx}, "cancel/waiting", leaves, 1, func(s *scene, o *owner) {
+		inEach([]scope{viaBackendTx, viaBackendConn}, "cancel/waiting", leaves, 1, func(s *scene, o *owner) {
 			s.expectError("the cancelled wait", cancelWait(s, o))
 		}),
 		inEach(publicScopes, "cancel/beforehand", "a call whose context has ended takes nothing", 1, cancelledBeforehand),
@@ -47,7 +47,7 @@ func cancelWait(s *scene, o *owner) error {
 	defer cancel()
 	other.takes(exclusive(k))
 	asking := o.askUntil(ctx, forever, exclusive(k))
-	other.awaits(k, writer, waitingWriter)
+	other.awaitsWaiter(o, k, writer, waitingWriter)
 	s.step("its context is cancelled")
 	cancel()
 	err := asking.result()
@@ -65,7 +65,7 @@ func cancelledHalfway(s *scene, o *owner) {
 	s.step("its context is cancelled")
 	cancel()
 	asking.expect(context.Canceled)
-	other.awaits(k[0])
+	other.awaitsFree(k[0])
 	other.awaits(k[1], writer)
 }
 
@@ -75,7 +75,7 @@ func cancelledBeforehand(s *scene, o *owner) {
 	cancel()
 	for _, wait := range []time.Duration{try, forever} {
 		o.askUntil(ctx, wait, exclusive(k)).expect(context.Canceled)
-		other.sees(k)
+		other.findsFree(k)
 	}
 }
 
@@ -87,7 +87,7 @@ func deadlineKeepsLocks(s *scene, o *owner) {
 	defer cancel()
 	o.askUntil(ctx, forever, exclusive(k[1])).expect(context.DeadlineExceeded)
 	other.awaits(k[1], writer)
-	other.sees(k[0], writer)
+	other.findsHeld(exclusive(k[0]))
 	o.releases()
 }
 
@@ -103,13 +103,9 @@ func cancelledAtRelease(s *scene, o *owner) {
 		time.AfterFunc(rand.N(spread), cancel)
 		time.Sleep(rand.N(spread))
 		other.releases()
-		if asking.result() == nil {
-			other.sees(k, writer)
-			o.releases()
-		} else {
-			asking.expect(context.Canceled)
-		}
-		other.awaits(k)
+		other.expectGrantOrNothing(asking, k, context.Canceled)
+		o.releases()
+		other.awaitsFree(k)
 	}
 }
 
@@ -121,7 +117,7 @@ func lockOutlivesContext(s *scene) {
 	s.expect("Lock, whose context is then cancelled", err, nil)
 	time.Sleep(moment)
 	s.expect("the Lock's own context", held.Context().Err(), nil)
-	other.sees(k, writer)
+	other.findsHeld(exclusive(k))
 	s.expect("Unlock", held.Unlock(), nil)
 	s.expectError("the Lock's context after Unlock", held.Context().Err())
 	other.takes(exclusive(k))
@@ -141,7 +137,7 @@ func interruptEndsWait(s *scene) {
 		a.sees(busy, writer)
 		s.expect("B renews", b.renew(), nil)
 	}
-	a.sees(k[0], writer)
+	a.findsHeld(exclusive(k[0]))
 }
 
 func interruptMisses(s *scene) {
@@ -158,5 +154,5 @@ func interruptMisses(s *scene) {
 	asking.expect(nil)
 	a.interrupt(pid, k[1]) // too late
 	s.expect("B renews", b.renew(), nil)
-	a.sees(k[1], writer)
+	a.findsHeld(exclusive(k[1]))
 }

@@ -8,7 +8,10 @@ import (
 )
 
 func closeCases() []testCase {
-	return []testCase{
+	return append(txLocks.gate(testCase{
+		name: "close/transaction", rule: "closing a Locker leaves a transaction its locks",
+		sessions: 2, play: closeSparesTransaction,
+	}), []testCase{
 		{
 			name: "close/Conn", rule: "Close frees every lock of the session before it returns",
 			sessions: 3, play: connCloseFrees,
@@ -22,10 +25,10 @@ func closeCases() []testCase {
 			sessions: lockerSessions + 2, play: lockerCloseFrees,
 		},
 		{
-			name: "close/callback", rule: "closing a Locker leaves a running callback its lock, and a transaction its own",
-			sessions: lockerSessions + 2, play: closeSparesRunningWork,
+			name: "close/callback", rule: "closing a Locker leaves a running callback its lock",
+			sessions: lockerSessions + 1, play: closeSparesRunningWork,
 		},
-	}
+	}...)
 }
 
 func connCloseFrees(s *scene) {
@@ -35,8 +38,8 @@ func connCloseFrees(s *scene) {
 	a.ask(moment, shared(k[1])).expect(nil)
 	asking := a.blocks(exclusive(k[2]), b.owner, backend.Exclusive)
 	s.expect("A closes", a.close(), nil)
-	other.sees(k[0])
-	other.sees(k[1])
+	other.findsFree(k[0])
+	other.findsFree(k[1])
 	asking.expect(nil)
 }
 
@@ -46,7 +49,7 @@ func sessionCloseFrees(s *scene) {
 		s.expect("Session.Lock", session.Lock(s.ctx, advisory.Key(k)), nil)
 	}
 	s.expect("Session.Close", session.Close(), nil)
-	other.sees(k)
+	other.findsFree(k)
 	s.expectError("the Session's context", session.Context().Err())
 	s.expect("Session.Lock", session.Lock(s.ctx, advisory.Key(k)), advisory.ErrClosed)
 }
@@ -61,8 +64,8 @@ func lockerCloseFrees(s *scene) {
 	receive(s, "it waits", queued)
 
 	s.start("Locker.Close", l.Close).expect(nil)
-	other.sees(k[0])
-	other.sees(k[1])
+	other.findsFree(k[0])
+	other.findsFree(k[1])
 	other.awaits(k[2], writer)
 	asking.expect(advisory.ErrClosed)
 	s.expectCause("the lock's context", held.Context(), advisory.ErrClosed)
@@ -71,17 +74,22 @@ func lockerCloseFrees(s *scene) {
 }
 
 func closeSparesRunningWork(s *scene) {
-	l, tx, other, k := s.locker(), s.begin(), s.connect("another session"), s.keys(2)
-	s.expect("LockTx", l.LockTx(s.ctx, tx, advisory.Key(k[0])), nil)
-	doing, ctx := s.do(s.ctx, l, advisory.Key(k[1]))
+	l, other, k := s.locker(), s.connect("another session"), s.key()
+	doing, ctx := s.do(s.ctx, l, advisory.Key(k))
 	closing := s.start("Locker.Close", l.Close)
 	s.expectCause("the callback's context", ctx, advisory.ErrClosed)
 	time.Sleep(moment)
 	closing.expectBlocked()
-	other.sees(k[1], writer)
+	other.findsHeld(exclusive(k))
 	s.expect("Do", doing.leave(), nil)
 	closing.expect(nil)
-	other.sees(k[1])
-	other.sees(k[0], writer)
+	other.findsFree(k)
+}
+
+func closeSparesTransaction(s *scene) {
+	l, tx, other, k := s.locker(), s.begin(), s.connect("another session"), s.key()
+	s.expect("LockTx", l.LockTx(s.ctx, tx, advisory.Key(k)), nil)
+	s.start("Locker.Close", l.Close).expect(nil)
+	other.findsHeld(exclusive(k))
 	s.expect("Commit", tx.Commit(), nil)
 }

@@ -13,6 +13,7 @@ package conformance
 
 import (
 	"cmp"
+	"database/sql"
 	"fmt"
 	"math"
 	"slices"
@@ -23,7 +24,6 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
-	"github.com/lockkit/lockkit/advisory"
 	"github.com/lockkit/lockkit/backend"
 )
 
@@ -45,29 +45,47 @@ type Harness struct {
 	VirtualTime bool
 }
 
-// Fixture is one database. Every field is required.
+// Fixture is one database. Every field but Failover is required.
 type Fixture struct {
 	// Backend is the backend under test.
 	Backend backend.Backend
 
-	// DB begins transactions that Backend.LockTx accepts. They must take
-	// isolation levels, and the statements SAVEPOINT, ROLLBACK TO SAVEPOINT
-	// and RELEASE SAVEPOINT.
-	DB advisory.Beginner
+	// DB has the connections and transactions that Backend locks. They must
+	// take isolation levels and "SELECT 1", and where there are transaction
+	// locks, SAVEPOINT, ROLLBACK TO SAVEPOINT and RELEASE SAVEPOINT.
+	DB *sql.DB
 
 	// Terminate ends the session or transaction behind an entry from the
 	// server's side, as an operator would. It may return before that is
 	// done, and may use one session meanwhile.
 	Terminate func(backend.Entry) error
+
+	// Failover promotes a standby and moves the address to it, while the old
+	// primary goes on answering its open sessions. Only the cases named
+	// "failover/..." call it, once each, and need a database to themselves.
+	// If it is nil they check that no failover is reported.
+	Failover func() error
 }
 
-// Run checks a backend against every rule, with a subtest for each case. The
-// cases run concurrently, whatever go test's -parallel says, and Run returns
-// when all have ended.
+// Run checks a backend against every rule of package backend, with a subtest
+// for each case. The cases run concurrently, whatever go test's -parallel says,
+// and Run returns when all have ended.
+//
+// No case is skipped. Where the backend refuses an optional feature, that
+// feature's cases check the refusal, and say so in their logs.
 func Run(t *testing.T, h Harness) {
 	t.Helper()
 	h.validate(t)
 	h.run(t, allCases())
+}
+
+// RunAsPostgres is [Run] for a backend that stands for PostgreSQL, as the fake
+// does. It also requires transaction locks, a listing of every key, and
+// PostgreSQL's order of waiters.
+func RunAsPostgres(t *testing.T, h Harness) {
+	t.Helper()
+	h.validate(t)
+	h.run(t, slices.Concat(allCases(), postgresRuleCases()))
 }
 
 func (h Harness) validate(t *testing.T) {
@@ -95,7 +113,8 @@ type testCase struct {
 // allCases lists the slow topics first, so that the quick ones fill the gaps.
 func allCases() []testCase {
 	return slices.Concat(
-		leaseCases(), deadlockCases(), lossCases(), stressCases(),
+		failoverCases(), leaseCases(), deadlockCases(), deathCases(), fencingCases(),
+		connectionCases(), lossCases(), stressCases(),
 		exclusionCases(), keyCases(), connCases(), reentrancyCases(), severalCases(),
 		queueCases(), transactionCases(), cancelCases(), callbackCases(),
 		inspectCases(), limitCases(), closeCases(),
@@ -124,16 +143,19 @@ func (h Harness) run(t *testing.T, cases []testCase) {
 }
 
 func (h Harness) check(t *testing.T, c testCase) {
-	fixture := h.Open(t)
-	if fixture.Backend == nil || fixture.DB == nil || fixture.Terminate == nil {
-		t.Fatal("conformance: Harness.Open must set Backend, DB and Terminate")
-	}
 	// A stalled machine rightly loses a short lease. A wrong backend fails
-	// with a longer one too.
+	// with a longer one too. Some servers count a lease in whole seconds.
 	const shortest, longest = time.Second, 4 * time.Second
 	for lease := shortest; ; lease *= 2 {
-		broken := perform(c, fixture, lease)
+		fixture := h.Open(t)
+		if fixture.Backend == nil || fixture.DB == nil || fixture.Terminate == nil {
+			t.Fatal("conformance: Harness.Open must set Backend, DB and Terminate")
+		}
+		checked, broken := perform(c, fixture, lease)
 		if broken == nil {
+			if checked != c.rule {
+				t.Logf("not offered here; checked instead: %s", checked)
+			}
 			return
 		}
 		if !c.racesLease || lease == longest {

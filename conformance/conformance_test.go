@@ -3,12 +3,13 @@ package conformance
 import (
 	"os/exec"
 	"regexp"
+	"slices"
 	"testing"
 )
 
 func TestCasesAreWellFormed(t *testing.T) {
 	seen := map[string]bool{}
-	for _, c := range append(allCases(), sqlCases()...) {
+	for _, c := range slices.Concat(allCases(), postgresRuleCases(), sqlCases()) {
 		if seen[c.name] || c.rule == "" || c.sessions < 1 || c.sessions > MinSessions {
 			t.Errorf("case %q needs a name of its own, a rule, and 1 to %d sessions", c.name, MinSessions)
 		}

@@ -41,19 +41,18 @@ func appliesBatch(s *scene) {
 	a.applies(nil, nil)
 	a.applies(nil, []backend.Lock{exclusive(k[4]), exclusive(k[1]), shared(k[3]), exclusive(k[0])}, true, false, true, true)
 	a.applies([]backend.Lock{exclusive(k[4]), shared(k[3])}, []backend.Lock{exclusive(k[3]), shared(k[4]), exclusive(k[2])}, false, true, true)
-	b.sees(k[0], writer)
-	b.sees(k[1], reader)
-	b.sees(k[2], writer)
-	b.sees(k[3], reader)
-	b.sees(k[4], reader)
+	b.releases()
+	b.findsHeld(exclusive(k[0]), exclusive(k[2]), shared(k[4]))
+	b.findsFree(k[1], k[3])
 
 	again := []backend.Lock{exclusive(k[0])}
 	a.applies(again, again, true)
-	b.sees(k[0], writer)
+	b.findsHeld(exclusive(k[0]))
 	a.applies(again, nil)
-	b.sees(k[0])
+	b.findsFree(k[0])
 
 	// Callers reuse the slice.
+	b.takes(shared(k[1]))
 	stale := []bool{true}
 	s.must("Apply", a.use(func(c backend.Conn) error { return c.Apply(nil, []backend.Lock{exclusive(k[1])}, stale) }))
 	expectEqual(s, "granted[0] of a refused try, which was true before the call", stale[0], false)
@@ -71,7 +70,8 @@ func appliesLargeBatch(s *scene) {
 	a.applies(nil, locks, all...)
 	b.applies(nil, locks, readers...)
 	a.releases()
-	expectEqual(s, "locks left", len(b.inspect(ks...)), size/2)
+	b.releases()
+	b.applies(nil, locks, all...)
 }
 
 func holdsBothModes(s *scene) {
@@ -80,10 +80,10 @@ func holdsBothModes(s *scene) {
 		k, second := s.key(), modes[1-i]
 		a.takes(backend.Lock{Key: k, Mode: first})
 		a.takes(backend.Lock{Key: k, Mode: second})
+		b.findsHeld(exclusive(k))
 		b.sees(k, writer, reader)
 		a.applies([]backend.Lock{{Key: k, Mode: first}}, nil)
-		b.sees(k, holding(second))
-		b.isRefused(exclusive(k))
+		b.findsHeld(backend.Lock{Key: k, Mode: second})
 	}
 }
 
@@ -96,6 +96,6 @@ func keepsLocks(s *scene) {
 	a.isRefused(exclusive(k[2]))
 	a.ask(moment, exclusive(k[2])).expect(backend.ErrBusy)
 	s.expect("A renews", a.renew(), nil)
-	b.sees(k[0], writer)
-	b.sees(k[1], reader)
+	b.findsHeld(exclusive(k[0]))
+	b.findsHeld(shared(k[1]))
 }

@@ -5,34 +5,33 @@ import (
 
 	"github.com/lockkit/lockkit/advisory"
 	"github.com/lockkit/lockkit/backend"
+	"github.com/lockkit/lockkit/keys"
 )
 
 func deadlockCases() []testCase {
 	const (
-		oneVictim   = "queue rule 4: a deadlock has one victim, which gets ErrDeadlock"
+		oneVictim   = "a deadlock has one victim, which gets ErrDeadlock"
 		keepsLocks  = oneVictim + " and keeps its session locks"
 		isAborted   = oneVictim + " and whose transaction is aborted"
 		nestedCalls = "a wait inside a conflicting lock's own context is ErrDeadlock at once, and a nested reader joins its ancestor"
 	)
-	return []testCase{
-		{name: "deadlock/cycle/Conn", rule: keepsLocks, sessions: 3, play: sessionsDeadlock(viaConn)},
-		{name: "deadlock/cycle/Session", rule: keepsLocks, sessions: 3, play: sessionsDeadlock(viaSession)},
-		{name: "deadlock/cycle/Backend.LockTx", rule: isAborted, sessions: 3, play: transactionsDeadlock(viaBackendTx)},
-		{name: "deadlock/cycle/LockTx", rule: isAborted, sessions: 3, play: transactionsDeadlock(viaLockTx)},
-		{
-			name: "deadlock/queue-order", rule: "queue rule 4: a cycle due only to queue order is reordered, with no victim",
-			sessions: 4, play: reordersQueue,
-		},
-		{
-			name: "deadlock/long-wait", rule: "queue rule 4: a wait that is in no cycle outlasts DeadlockTimeout",
+	return append(
+		txLocks.gate(
+			testCase{name: "deadlock/cycle/Backend.LockTx", rule: isAborted, sessions: 3, play: transactionsDeadlock(viaBackendTx)},
+			testCase{name: "deadlock/cycle/LockTx", rule: isAborted, sessions: 3, play: transactionsDeadlock(viaLockTx)},
+		),
+		testCase{name: "deadlock/cycle/Conn", rule: keepsLocks, sessions: 3, play: sessionsDeadlock(viaConn)},
+		testCase{name: "deadlock/cycle/Session", rule: keepsLocks, sessions: 3, play: sessionsDeadlock(viaSession)},
+		testCase{
+			name: "deadlock/long-wait", rule: "a wait that is in no cycle outlasts DeadlockTimeout",
 			sessions: 2, play: longWaitIsNoDeadlock,
 		},
-		{
-			name: "deadlock/upgrade", rule: "queue rule 4: of two readers that both upgrade, the second fails at once",
-			sessions: 2, play: secondUpgradeFails,
+		testCase{
+			name: "deadlock/upgrade", rule: "of two readers that both upgrade, one gets ErrDeadlock and goes on reading",
+			sessions: 2, play: oneUpgradeFails,
 		},
-		{name: "deadlock/nested", rule: nestedCalls, sessions: lockerSessions + 2, play: nestedCallsNeverHang},
-	}
+		testCase{name: "deadlock/nested", rule: nestedCalls, sessions: lockerSessions + 2, play: nestedCallsNeverHang},
+	)
 }
 
 // side is an owner that holds one lock and waits for its opponent's.
@@ -51,7 +50,11 @@ func deadlock(s *scene, via scope, other *peer) (victim, survivor side) {
 	a.asking = a.ask(forever, b.held)
 	other.awaits(b.held.Key, writer, waitingWriter)
 	b.asking = b.ask(forever, a.held)
-	s.awaitWithin(3*other.limits().DeadlockTimeout+patience, "one of the two waits fails", func() (string, bool) {
+	return s.victimOf(a, b, other.limits())
+}
+
+func (s *scene) victimOf(a, b side, limits backend.Limits) (victim, survivor side) {
+	s.awaitWithin(3*limits.DeadlockTimeout+patience, "one of the two waits fails", func() (string, bool) {
 		for range 2 {
 			if a.asking.returned() && a.asking.err != nil {
 				return "", true
@@ -70,6 +73,8 @@ func sessionsDeadlock(via scope) func(*scene) {
 		victim, survivor := deadlock(s, via, other)
 		other.awaits(victim.held.Key, writer, waitingWriter)
 		other.sees(survivor.held.Key, writer)
+		other.findsHeld(victim.held, survivor.held)
+		survivor.asking.expectBlocked()
 		victim.releases()
 		survivor.asking.expect(nil)
 	}
@@ -84,22 +89,6 @@ func transactionsDeadlock(via scope) func(*scene) {
 	}
 }
 
-// A waits for C, which queues behind B, which waits for A. C can go first.
-func reordersQueue(s *scene) {
-	a, b, c, other, k := s.connect("A"), s.connect("B"), s.connect("C"), s.connect("another session"), s.keys(2)
-	c.takes(exclusive(k[1]))
-	a.takes(shared(k[0]))
-	calls := a.lineUp(shared(k[0]), []*owner{b.owner, c.owner}, backend.Exclusive, backend.Shared)
-	closing := a.ask(forever, exclusive(k[1]))
-	time.Sleep(other.limits().DeadlockTimeout)
-	calls[1].expect(nil)
-	other.sees(k[0], reader, reader, waitingWriter)
-	c.releases()
-	closing.expect(nil)
-	a.releases()
-	calls[0].expect(nil)
-}
-
 func longWaitIsNoDeadlock(s *scene) {
 	a, b, k := s.connect("A"), s.connect("B"), s.keys(2)
 	b.takes(exclusive(k[1]))
@@ -110,24 +99,33 @@ func longWaitIsNoDeadlock(s *scene) {
 	asking.expect(nil)
 }
 
-// failUpgrade makes b a deadlock's victim with no delay. It returns a's
-// upgrade, which waits for b to release the returned lock.
-func failUpgrade(a, b *peer) (*call, backend.Lock) {
-	k := a.s.key()
+// firstUpgrade has both read k. It returns a's upgrade, which waits for b.
+func firstUpgrade(a, b *peer, k keys.Key) *call {
 	a.takes(shared(k))
 	b.takes(shared(k))
 	first := a.ask(forever, exclusive(k))
 	b.awaits(k, reader, reader, waitingWriter)
-	b.ask(b.limits().DeadlockTimeout/2, exclusive(k)).expect(backend.ErrDeadlock)
-	return first, shared(k)
+	return first
 }
 
-func secondUpgradeFails(s *scene) {
-	a, b := s.connect("A"), s.connect("B")
-	first, read := failUpgrade(a, b)
-	b.sees(read.Key, reader, reader, waitingWriter)
-	b.releases()
-	first.expect(nil)
+// upgradeBoth makes a deadlock that most servers find with no delay. Each side
+// also holds a key of its own.
+func upgradeBoth(a, b *peer) (victim, survivor side) {
+	s, k, limits := a.s, a.s.key(), a.limits()
+	first, second := side{owner: a.owner, held: exclusive(s.key())}, side{owner: b.owner, held: exclusive(s.key())}
+	a.takes(first.held)
+	b.takes(second.held)
+	first.asking = firstUpgrade(a, b, k)
+	second.asking = b.ask(forever, exclusive(k))
+	return s.victimOf(first, second, limits)
+}
+
+func oneUpgradeFails(s *scene) {
+	victim, survivor := upgradeBoth(s.connect("A"), s.connect("B"))
+	time.Sleep(moment)
+	survivor.asking.expectBlocked()
+	victim.releases()
+	survivor.asking.expect(nil)
 }
 
 func nestedCallsNeverHang(s *scene) {

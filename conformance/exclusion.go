@@ -12,9 +12,10 @@ import (
 func exclusionCases() []testCase {
 	const conflict = "only shared locks share a key, whatever their scopes: "
 	return slices.Concat(
-		inEach(allScopes, "exclusion/try", conflict+"a conflicting try is refused and holds nothing", 2, meetsHolders(try)),
-		inEach(allScopes, "exclusion/timeout", conflict+"a wait that runs out lasts its time, holds nothing and leaves the queue", 2, meetsHolders(moment)),
-		inEach(allScopes, "exclusion/wait", conflict+"a waiter is granted the lock on its release, and no sooner", 2, meetsHolders(forever)),
+		inEach(allScopes, "exclusion/try", conflict+"a conflicting try is refused and holds nothing", 1, meetsHolders(try)),
+		inEach(allScopes, "exclusion/timeout", conflict+"a wait that runs out lasts its time, holds nothing and leaves the queue", 1, meetsHolders(moment)),
+		inEach(allScopes, "exclusion/wait", conflict+"a waiter is granted the lock on its release, and no sooner", 1, meetsHolders(forever)),
+		inPairs(allScopes, "exclusion/own-kind", conflict+"so do two owners in the same scope", meetsOwnKind),
 		inEach(allScopes, "exclusion/wait-extremes", "a nanosecond's wait ends, and a year's wait lasts", 1, waitsExtremes),
 		inEach([]scope{viaConn, viaBackendTx, viaLock, viaSession}, "exclusion/timeout-race",
 			"a wait that runs out as the lock is released either reports the grant or holds nothing", 1, timesOutAtRelease),
@@ -25,45 +26,58 @@ func exclusionCases() []testCase {
 	)
 }
 
-// meetsHolders sets an owner against a session and a transaction, in every pair of modes.
+// meetsHolders sets an owner against a session, in every pair of modes.
 func meetsHolders(wait time.Duration) func(*scene, *owner) {
 	return func(s *scene, o *owner) {
 		other := s.connect("another session")
-		for _, holder := range []*owner{other.owner, backendTxOwner(s, "another transaction")} {
-			for _, held := range modes {
-				for _, asked := range modes {
-					meet(other, holder, held, o, asked, wait)
-				}
+		for _, held := range modes {
+			for _, asked := range modes {
+				meet(other, held, o, asked, wait)
 			}
 		}
 	}
 }
 
-func meet(other *peer, holder *owner, held backend.Mode, o *owner, asked backend.Mode, wait time.Duration) {
+func meet(other *peer, held backend.Mode, o *owner, asked backend.Mode, wait time.Duration) {
 	k := o.s.key()
-	holder.takes(backend.Lock{Key: k, Mode: held})
+	other.takes(backend.Lock{Key: k, Mode: held})
 	asking := o.ask(wait, backend.Lock{Key: k, Mode: asked})
 	switch {
 	case !held.Conflicts(asked):
 		asking.expect(nil)
-		holder.releases()
+		other.releases()
 	case wait == forever:
-		other.awaits(k, holding(held), waiting(asked))
+		other.awaitsWaiter(o, k, holding(held), waiting(asked))
 		asking.expectBlocked()
-		holder.releases()
+		other.releases()
 		asking.expect(nil)
 	default:
 		asking.expect(backend.ErrBusy)
 		asking.expectLasted(wait)
 		other.awaits(k, holding(held))
-		holder.releases()
-		other.awaits(k)
+		other.releases()
+		other.awaitsFree(k)
 		o.ask(wait, backend.Lock{Key: k, Mode: asked}).expect(nil)
 	}
-	other.sees(k, holding(asked))
-	other.isRefused(exclusive(k))
+	other.findsHeld(backend.Lock{Key: k, Mode: asked})
 	o.releases()
-	other.sees(k)
+	other.findsFree(k)
+}
+
+func meetsOwnKind(s *scene, a, b *owner) {
+	for _, held := range modes {
+		for _, asked := range modes {
+			k := s.key()
+			a.takes(backend.Lock{Key: k, Mode: held})
+			if held.Conflicts(asked) {
+				b.isRefused(backend.Lock{Key: k, Mode: asked})
+			} else {
+				b.takes(shared(k))
+			}
+			a.releases()
+			b.releases()
+		}
+	}
 }
 
 // PostgreSQL's timeouts are 32-bit counts of milliseconds, and zero means none.
@@ -74,7 +88,7 @@ func waitsExtremes(s *scene, o *owner) {
 	o.ask(time.Nanosecond, exclusive(k)).expect(backend.ErrBusy)
 	other.awaits(k, writer)
 	asking := o.ask(year, exclusive(k))
-	other.awaits(k, writer, waitingWriter)
+	other.awaitsWaiter(o, k, writer, waitingWriter)
 	other.releases()
 	asking.expect(nil)
 }
@@ -88,12 +102,7 @@ func timesOutAtRelease(s *scene, o *owner) {
 		asking := o.ask(wait, exclusive(k))
 		time.Sleep(wait/2 + rand.N(wait))
 		other.releases()
-		if asking.result() == nil {
-			other.sees(k, writer)
-		} else {
-			asking.expect(backend.ErrBusy)
-			other.awaits(k)
-		}
+		other.expectGrantOrNothing(asking, k, backend.ErrBusy)
 		o.releases()
 	}
 }
@@ -114,5 +123,5 @@ func goroutinesExclude(s *scene) {
 	b.isRefused(exclusive(k))
 	other.isRefused(exclusive(k))
 	a.releases()
-	other.sees(k)
+	other.findsFree(k)
 }

@@ -14,7 +14,7 @@ import (
 var extremeHalves = []int32{math.MinInt32, -1, 0, math.MaxInt32}
 
 func keyCases() []testCase {
-	scopes := []scope{viaConn, viaBackendTx}
+	scopes := []scope{viaConn, viaBackendTx, viaBackendConn}
 	return slices.Concat(
 		inEach(scopes, "keys/distinct", "keys that differ in form or in any bit are different locks", 1, keysAreDistinct),
 		inEach(scopes, "keys/extreme-halves", "a key is locked as it is, whatever either half holds", 1, extremeHalvesWork),
@@ -54,7 +54,7 @@ func keysAreDistinct(s *scene, o *owner) {
 		for _, neighbour := range neighbours {
 			o.takes(exclusive(s.own(neighbour)))
 		}
-		other.sees(k, writer)
+		o.isRefused(shared(k))
 		o.releases()
 		other.releases()
 	}
@@ -65,7 +65,7 @@ func extremeHalvesWork(s *scene, o *owner) {
 	for _, k := range s.keysWithExtremeHalves() {
 		other.takes(exclusive(k))
 		asking := o.ask(forever, exclusive(k))
-		other.awaits(k, writer, waitingWriter)
+		other.awaitsWaiter(o, k, writer, waitingWriter)
 		other.releases()
 		asking.expect(nil)
 		other.isRefused(shared(k))
@@ -73,12 +73,12 @@ func extremeHalvesWork(s *scene, o *owner) {
 			expectEqual(s, "the key that Inspect shows", e.Key, k)
 		}
 		o.releases()
-		other.sees(k)
+		other.findsFree(k)
 	}
 }
 
 // These keys are fixed, so others may be using them. Shared tries cannot
-// disturb another run, and a random key tells whose entries are whose.
+// disturb another run, and nor can an exclusive try that is refused.
 func extremesWork(s *scene, o *owner) {
 	extremes := []keys.Key{keys.Int64(math.MinInt64), keys.Int64(-1), keys.Int64(0), keys.Int64(math.MaxInt64)}
 	for _, half := range extremeHalves {
@@ -86,19 +86,16 @@ func extremesWork(s *scene, o *owner) {
 	}
 	other := s.connect("another session")
 	for _, k := range extremes {
-		marker := s.key()
-		o.takes(exclusive(marker))
-		other.sees(marker, writer)
-		pid := other.inspect(marker)[0].PID
-		ours := func(e backend.Entry) bool { return e.PID == pid && e.Key == k && roleOf(e) == reader }
-		foreign := func(e backend.Entry) bool { return e.PID != pid && e.Mode == backend.Exclusive }
+		isReader := func(e backend.Entry) bool { return e.Key == k && roleOf(e) == reader }
+		foreign := func(e backend.Entry) bool { return e.Mode == backend.Exclusive }
 		s.await("a shared try succeeds unless someone else wants the key exclusively", func() (string, bool) {
 			err := o.ask(try, shared(k)).result()
 			if errors.Is(err, backend.ErrBusy) {
 				return outcome(err), slices.ContainsFunc(other.inspect(k), foreign)
 			}
 			s.must("the try", err)
-			expectEqual(s, "Inspect shows the holder of key "+k.String(), slices.ContainsFunc(other.inspect(k), ours), true)
+			other.isRefused(exclusive(k))
+			expectEqual(s, "Inspect shows the holder of key "+k.String(), slices.ContainsFunc(other.inspect(k), isReader), true)
 			return "", true
 		})
 		o.releases()

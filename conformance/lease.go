@@ -24,9 +24,7 @@ func leaseCases() []testCase {
 			other.takes(busy)
 			a.ask(moment, busy).expect(backend.ErrBusy)
 		})},
-		{name: "lease/expires/after-deadlock", rule: expires, sessions: 3, play: expiresAfter(func(a, _ *peer) {
-			failUpgrade(a.s.connect("B"), a)
-		})},
+		{name: "lease/expires/after-deadlock", rule: expires, sessions: 3, play: victimExpires},
 		{
 			name: "lease/renewed", rule: "each call that reaches the server starts the lease anew",
 			sessions: 2, play: callsRenewLease,
@@ -54,12 +52,15 @@ func leaseCases() []testCase {
 func (s *scene) pastLease() time.Duration { return s.shortLease * 5 / 4 }
 
 // awaitsExpiry waits until a silent holder has lost k.
-func (p *peer) awaitsExpiry(k keys.Key) {
-	free := describeKey(k, nil)
-	p.s.awaitWithin(p.s.shortLease+patience, free+" once the lease has run out", func() (string, bool) {
-		got := p.state(k)
-		return got, got == free
-	})
+func (p *peer) awaitsExpiry(k keys.Key) { p.awaitsFreeWithin(p.s.shortLease+patience, k) }
+
+// awaitsExpirySince also checks that a holder whose last call began then had its whole lease.
+func (p *peer) awaitsExpirySince(began time.Time, k keys.Key) {
+	p.s.step("the holder falls silent")
+	p.awaitsExpiry(k)
+	if lasted := time.Since(began); lasted < p.s.shortLease {
+		p.s.fail(fmt.Sprintf("the holder keeps its lock for %v", p.s.shortLease), fmt.Sprintf("it was free after %v", lasted))
+	}
 }
 
 // An error or a commit undoes settings in PostgreSQL, so each kind of last call is checked.
@@ -69,13 +70,15 @@ func expiresAfter(lastCall func(a, other *peer)) func(*scene) {
 		a.takes(exclusive(k))
 		began := time.Now()
 		lastCall(a, other)
-		s.step("A falls silent")
-		other.awaitsExpiry(k)
-		if lasted := time.Since(began); lasted < s.shortLease {
-			s.fail(fmt.Sprintf("A keeps its lock for %v", s.shortLease), fmt.Sprintf("it was free after %v", lasted))
-		}
+		other.awaitsExpirySince(began, k)
 		s.expect("A renews", a.renew(), backend.ErrLost)
 	}
+}
+
+func victimExpires(s *scene) {
+	other, began := s.connect("another session"), time.Now()
+	victim, _ := upgradeBoth(s.connectWithLease("A", s.shortLease), s.connectWithLease("B", s.shortLease))
+	other.awaitsExpirySince(began, victim.held.Key)
 }
 
 func callsRenewLease(s *scene) {
@@ -87,8 +90,8 @@ func callsRenewLease(s *scene) {
 		s.expect("A renews", a.renew(), nil)
 		s.expect("B applies nothing", b.ping(), nil)
 	}
-	a.sees(k[1], writer)
-	b.sees(k[0], writer)
+	a.findsHeld(exclusive(k[1]))
+	b.findsHeld(exclusive(k[0]))
 }
 
 func waitOutlastsLease(s *scene) {
@@ -97,7 +100,7 @@ func waitOutlastsLease(s *scene) {
 	other.takes(exclusive(k[1]))
 	a.ask(s.pastLease(), exclusive(k[1])).expect(backend.ErrBusy)
 	s.expect("A renews", a.renew(), nil)
-	other.sees(k[0], writer)
+	other.findsHeld(exclusive(k[0]))
 }
 
 func liveHolderKeepsLocks(s *scene) {
@@ -106,8 +109,8 @@ func liveHolderKeepsLocks(s *scene) {
 	held, session := s.lock(l, advisory.Key(k[0])), s.session(l)
 	s.expect("Session.Lock", session.Lock(s.ctx, advisory.Key(k[1])), nil)
 	time.Sleep(s.pastLease())
-	other.sees(k[0], writer)
-	other.sees(k[1], writer)
+	other.findsHeld(exclusive(k[0]))
+	other.findsHeld(exclusive(k[1]))
 	s.expect("Unlock", held.Unlock(), nil)
 	s.expect("Session.Unlock", session.Unlock(advisory.Key(k[1])), nil)
 }
@@ -162,6 +165,11 @@ func (c severableConn) Apply(release, try []backend.Lock, granted []bool) error 
 func (c severableConn) Renew() error {
 	c.network.cross()
 	return c.Conn.Renew()
+}
+
+func (c severableConn) Inspect(ks []keys.Key) ([]backend.Entry, error) {
+	c.network.cross()
+	return c.Conn.Inspect(ks)
 }
 
 func (c severableConn) Close() error {

@@ -11,14 +11,19 @@ import (
 )
 
 func limitCases() []testCase {
-	return []testCase{
+	return append(txLocks.gate(
+		testCase{
+			name: "limits/transaction", rule: "a transaction's request for more than half of the lock table gets ErrLimit, and changes nothing",
+			sessions: 2, play: refusesHugeRequest,
+		},
+		testCase{
+			name: "limits/across-calls", rule: "TxOptions.MaxLocks bounds the distinct locks of all of a transaction's calls together",
+			sessions: 2, play: countsAcrossCalls,
+		},
+	), []testCase{
 		{
 			name: "limits/reported", rule: "a backend reports its traits and the server's limits, and is no stub",
 			sessions: 1, play: reportsLimits,
-		},
-		{
-			name: "limits/transaction", rule: "a transaction's request for more than half of the lock table gets ErrLimit, and changes nothing",
-			sessions: 2, play: refusesHugeRequest,
 		},
 		{
 			name: "limits/MaxLocks", rule: "a Locker answers ErrLimit beyond MaxLocks, and keeps what it holds",
@@ -28,21 +33,24 @@ func limitCases() []testCase {
 			name: "limits/MaxConns", rule: "a Locker holds any number of locks on MaxConns sessions",
 			sessions: lockerSessions + 1, play: sharesSessions,
 		},
-	}
+	}...)
 }
 
 func reportsLimits(s *scene) {
-	_, err := s.Backend.Traits()
-	s.must("Traits", err)
+	s.traits()
 	expectEqual(s, "the backend is a stub that grants everything", testhook.Of(s.Backend).GrantsAll, false)
-	if limits := s.connect("A").limits(); limits.LockTable <= 0 || limits.DeadlockTimeout <= 0 {
-		s.fail("positive limits", fmt.Sprintf("%+v", limits))
+	if limits := s.connect("A").limits(); limits.LockTable < 0 || limits.DeadlockTimeout < 0 || limits.HarmlessWait < 0 {
+		s.fail("limits that are positive, or zero for none", fmt.Sprintf("%+v", limits))
 	}
 }
 
 func refusesHugeRequest(s *scene) {
 	o, other, k := backendTxOwner(s, "a transaction"), s.connect("another session"), s.key()
-	locks := make([]backend.Lock, other.limits().LockTable/2+1)
+	table, want := other.limits().LockTable, backend.ErrLimit
+	if table == 0 {
+		table, want = 1000, backend.ErrBusy // no limit, so only the busy key is in the way
+	}
+	locks := make([]backend.Lock, table/2+1)
 	first := rand.Int64N(1 << 62)
 	for i := range locks {
 		locks[i] = exclusive(keys.Int64(first + int64(i)))
@@ -50,10 +58,22 @@ func refusesHugeRequest(s *scene) {
 	// With its first key busy, a backend that has no limit does not crowd the server.
 	other.takes(exclusive(s.own(locks[0].Key)))
 	o.takes(exclusive(k))
-	o.ask(try, locks...).expect(backend.ErrLimit)
-	other.sees(locks[len(locks)-1].Key)
-	other.sees(k, writer)
+	o.ask(try, locks...).expect(want)
+	other.findsFree(locks[len(locks)-1].Key)
+	other.findsHeld(exclusive(k))
 	o.releases()
+}
+
+func countsAcrossCalls(s *scene) {
+	tx, other, k := s.begin(), s.connect("another session"), s.keys(3)
+	opts := backend.TxOptions{MaxLocks: 2}
+	for _, i := range []int{0, 0, 1, 0} {
+		s.must("LockTx", s.lockIn(tx, k[i], opts))
+	}
+	s.expect("LockTx of a third key", s.lockIn(tx, k[2], opts), backend.ErrLimit)
+	other.findsFree(k[2])
+	other.findsHeld(exclusive(k[0]), exclusive(k[1]))
+	s.expect("Commit", tx.Commit(), nil)
 }
 
 func obeysMaxLocks(s *scene) {
@@ -61,7 +81,7 @@ func obeysMaxLocks(s *scene) {
 	held := s.lock(l, advisory.Key(k[0], k[1]))
 	third := s.goroutineOf(l, "a third lock's caller")
 	third.ask(forever, exclusive(k[2])).expect(advisory.ErrLimit)
-	other.sees(k[2])
+	other.findsFree(k[2])
 	s.expect("Unlock", held.Unlock(), nil)
 	third.takes(exclusive(k[2]))
 }

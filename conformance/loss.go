@@ -31,7 +31,7 @@ func lossCases() []testCase {
 			sessions: 3, play: waiterIsLost,
 		},
 	}
-	cases = append(cases, inEach([]scope{viaLock, viaDo, viaSession}, "loss/release",
+	cases = append(cases, inEach([]scope{viaLock, viaDo, viaSession, viaBackendConn}, "loss/release",
 		"the release of a lock that was lost fails with ErrLost", 1, func(s *scene, o *owner) {
 			s.expect("the release", releaseAfterLoss(s, o), advisory.ErrLost)
 		})...)
@@ -51,7 +51,7 @@ func releaseAfterLoss(s *scene, o *owner) error {
 	other.terminate(k, writer)
 	other.takes(exclusive(k))
 	err := o.free()
-	other.sees(k, writer)
+	s.connect("a rival").findsHeld(exclusive(k))
 	return err
 }
 
@@ -62,7 +62,7 @@ func lossEndsContext(s *scene) {
 	s.expectCause("the lock's context", held.Context(), advisory.ErrLost)
 	s.lock(l, advisory.Key(k))
 	s.expect("Unlock of the lost lock", held.Unlock(), advisory.ErrLost)
-	other.sees(k, writer)
+	other.findsHeld(exclusive(k))
 }
 
 func lossEndsSession(s *scene) {
@@ -93,10 +93,10 @@ func leaderReturns(s *scene) {
 	other.terminate(k, writer)
 	s.expectCause("the first term", first, advisory.ErrLost)
 	receive(s, "a second term", terms)
-	other.sees(k, writer)
+	other.findsHeld(exclusive(k))
 	resign()
 	leading.expect(context.Canceled)
-	other.sees(k)
+	other.findsFree(k)
 }
 
 func callsReportLoss(s *scene) {
@@ -107,6 +107,12 @@ func callsReportLoss(s *scene) {
 	}{
 		{"Renew", (*peer).renew},
 		{"Apply with nothing to do", (*peer).ping},
+		{"Clock", func(p *peer) error {
+			return p.use(func(c backend.Conn) error {
+				_, err := c.Clock()
+				return err
+			})
+		}},
 		{"a release", (*peer).freeAll},
 		{"a try", func(p *peer) error { return p.ask(try, exclusive(s.key())).result() }},
 		{"Wait", func(p *peer) error { return p.ask(moment, exclusive(s.key())).result() }},

@@ -25,6 +25,8 @@ func shared(k keys.Key) backend.Lock    { return backend.Lock{Key: k, Mode: back
 type owner struct {
 	s    *scene
 	name string
+	// mayPoll marks an owner that need not show in the server's queue while it waits.
+	mayPoll bool
 	// acquire reports a refusal as ErrBusy.
 	acquire func(ctx context.Context, wait time.Duration, locks []backend.Lock) error
 	// free gives up all that the owner holds, and commits its transaction.

@@ -168,7 +168,7 @@ func (p *peer) state(k keys.Key) string {
 	return describeKey(k, roles)
 }
 
-// sees checks that k has exactly these holders and waiters now.
+// sees checks that Inspect shows that k has exactly these holders and waiters now.
 func (p *peer) sees(k keys.Key, roles ...role) {
 	if got, want := p.state(k), describeKey(k, roles); got != want {
 		p.s.fail(want, got)
@@ -184,9 +184,19 @@ func (p *peer) awaits(k keys.Key, roles ...role) {
 	})
 }
 
+// awaitsWaiter is like awaits, where o is one of the waiters. If o may poll, it
+// is only given time to begin.
+func (p *peer) awaitsWaiter(o *owner, k keys.Key, roles ...role) {
+	want, began := describeKey(k, roles), time.Now()
+	p.s.await(want, func() (string, bool) {
+		got := p.state(k)
+		return got, got == want || o.mayPoll && time.Since(began) > moment
+	})
+}
+
 // terminate ends the session that has role r on k, a key of the case's own,
-// and waits until it has gone.
-func (p *peer) terminate(k keys.Key, r role) {
+// and returns its PID once it has gone.
+func (p *peer) terminate(k keys.Key, r role) int {
 	var victim backend.Entry
 	p.s.await(describeKey(k, []role{r}), func() (string, bool) {
 		for _, victim = range p.inspect(k) {
@@ -201,4 +211,5 @@ func (p *peer) terminate(k keys.Key, r role) {
 		stays := slices.ContainsFunc(p.inspect(k), func(e backend.Entry) bool { return e.PID == victim.PID })
 		return "it is " + string(r), !stays
 	})
+	return victim.PID
 }

@@ -3,43 +3,29 @@ package conformance
 import (
 	"context"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/lockkit/lockkit/advisory"
 	"github.com/lockkit/lockkit/backend"
 )
 
-// The rules are numbered as in the documentation of package backend.
 func queueCases() []testCase {
 	return append(
-		inEach(allScopes, "queue/reader-yields", "queue rule 1: a new reader, even one that only tries, yields to a queued writer", 2, readerYields),
+		inEach(allScopes, "queue/reader-yields", "a new reader, even one that only tries, yields to a queued writer", 2, readerYields),
 		testCase{
 			name: "queue/local-reader-yields", rule: "a reader yields to a queued writer even where its Locker already shares the key",
 			sessions: lockerSessions + 2, play: localReaderYields,
-		},
-		testCase{
-			name: "queue/arrival-order", rule: "queue rule 2: sessions and transactions wait in one queue, in order of arrival",
-			sessions: 4, play: servesInOrder,
-		},
-		testCase{
-			name: "queue/holder-goes-ahead", rule: "queue rule 2: a holder's request goes ahead of the waiters that it blocks",
-			sessions: 2, play: holderGoesAhead,
 		},
 		testCase{
 			name: "queue/holder-tries", rule: "a holder's try in the other mode may pass a waiter or not, but reports what it did",
 			sessions: 2, play: holderTries,
 		},
 		testCase{
-			name: "queue/readers-wake-together", rule: "queue rule 3: a release wakes every waiter that nothing blocks",
+			name: "queue/readers-wake-together", rule: "a release wakes every reader, if no writer waits",
 			sessions: 4, play: readersWakeTogether,
 		},
 		testCase{
-			name: "queue/wake-stops-at-writer", rule: "queue rule 3: a release wakes no waiter that conflicts with an earlier one",
-			sessions: 4, play: wakeStopsAtWriter,
-		},
-		testCase{
-			name: "queue/leaver-unblocks", rule: "queue rule 3: a waiter that leaves wakes those that it alone blocked",
+			name: "queue/leaver-unblocks", rule: "a waiter that leaves wakes those that it alone blocked",
 			sessions: 3, play: leaverUnblocks,
 		},
 		testCase{
@@ -56,7 +42,7 @@ func (p *peer) lineUp(held backend.Lock, owners []*owner, asked ...backend.Mode)
 	for i, o := range owners {
 		calls[i] = o.ask(forever, backend.Lock{Key: held.Key, Mode: asked[i]})
 		roles = append(roles, waiting(asked[i]))
-		p.awaits(held.Key, roles...)
+		p.awaitsWaiter(o, held.Key, roles...)
 	}
 	return calls
 }
@@ -67,17 +53,12 @@ func (p *peer) blocks(held backend.Lock, o *owner, asked backend.Mode) *call {
 	return p.lineUp(held, []*owner{o}, asked)[0]
 }
 
-// threeWaiters has a transaction between two sessions.
-func (s *scene) threeWaiters() []*owner {
-	return []*owner{s.connect("B").owner, backendTxOwner(s, "transaction C"), s.connect("D").owner}
-}
-
 func readerYields(s *scene, o *owner) {
 	a, b, k := s.connect("A"), s.connect("B"), s.key()
 	writing := a.blocks(shared(k), b.owner, backend.Exclusive)
 	o.isRefused(shared(k))
 	reading := o.ask(forever, shared(k))
-	a.awaits(k, reader, waitingWriter, waitingReader)
+	a.awaitsWaiter(o, k, reader, waitingWriter, waitingReader)
 	a.releases()
 	writing.expect(nil)
 	reading.expectBlocked()
@@ -97,36 +78,14 @@ func localReaderYields(s *scene) {
 	writing.expect(nil)
 }
 
-func servesInOrder(s *scene) {
-	a, waiters, k := s.connect("A"), s.threeWaiters(), s.key()
-	a.takes(exclusive(k))
-	calls := a.lineUp(exclusive(k), waiters, backend.Exclusive, backend.Exclusive, backend.Exclusive)
-	a.releases()
-	for i, o := range waiters {
-		calls[i].expect(nil)
-		a.sees(k, append(slices.Repeat([]role{waitingWriter}, len(waiters)-1-i), writer)...)
-		o.releases()
-	}
-}
-
-func holderGoesAhead(s *scene) {
-	a, b := s.connect("A"), s.connect("B")
-	for i, held := range modes {
-		k := s.key()
-		writing := a.blocks(backend.Lock{Key: k, Mode: held}, b.owner, backend.Exclusive)
-		a.ask(moment, backend.Lock{Key: k, Mode: modes[1-i]}).expect(nil)
-		a.sees(k, writer, reader, waitingWriter)
-		a.releases()
-		writing.expect(nil)
-	}
-}
-
 // PostgreSQL 15 refuses this try and 18 grants it.
 func holderTries(s *scene) {
 	a, b, k := s.connect("A"), s.connect("B"), s.key()
 	writing := a.blocks(shared(k), b.owner, backend.Exclusive)
 	if upgrade := a.ask(try, exclusive(k)); upgrade.result() == nil {
-		a.sees(k, reader, writer, waitingWriter)
+		a.applies([]backend.Lock{shared(k)}, nil)
+		time.Sleep(moment)
+		writing.expectBlocked()
 	} else {
 		upgrade.expect(backend.ErrBusy)
 		a.sees(k, reader, waitingWriter)
@@ -138,24 +97,12 @@ func holderTries(s *scene) {
 func readersWakeTogether(s *scene) {
 	a, k := s.connect("A"), s.key()
 	a.takes(exclusive(k))
-	calls := a.lineUp(exclusive(k), s.threeWaiters(), backend.Shared, backend.Shared, backend.Shared)
+	calls := a.lineUp(exclusive(k), []*owner{s.connect("B").owner, s.connect("C").owner, s.connect("D").owner}, backend.Shared, backend.Shared, backend.Shared)
 	a.releases()
 	for _, reading := range calls {
 		reading.expect(nil)
 	}
-	a.sees(k, reader, reader, reader)
-}
-
-func wakeStopsAtWriter(s *scene) {
-	a, waiters, k := s.connect("A"), s.threeWaiters(), s.key()
-	a.takes(exclusive(k))
-	calls := a.lineUp(exclusive(k), waiters, backend.Shared, backend.Exclusive, backend.Shared)
-	a.releases()
-	for i, roles := range [][]role{{reader, waitingWriter, waitingReader}, {writer, waitingReader}, {reader}} {
-		calls[i].expect(nil)
-		a.sees(k, roles...)
-		waiters[i].releases()
-	}
+	a.findsHeld(shared(k))
 }
 
 func leaverUnblocks(s *scene) {

@@ -48,9 +48,9 @@ func countsHolds(s *scene) {
 	}
 	expectEqual(s, "Holds", session.Holds(r), false)
 	s.expect("one Unlock too many", session.Unlock(r), advisory.ErrNotHeld)
-	other.sees(k, reader)
+	other.findsHeld(shared(k))
 
 	s.expect("Lock shared", session.Lock(s.ctx, r.Shared()), nil)
 	s.expect("UnlockAll", session.UnlockAll(), nil)
-	other.sees(k)
+	other.findsFree(k)
 }

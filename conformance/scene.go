@@ -36,7 +36,6 @@ const (
 type scene struct {
 	Fixture
 	ctx        context.Context
-	rule       string
 	shortLease time.Duration
 
 	ending     chan struct{} // closed when the case has passed or failed
@@ -44,13 +43,14 @@ type scene struct {
 	broken     chan *violation // holds the first
 
 	mu    sync.Mutex
+	rule  string
 	steps []string
 	used  []keys.Key
 }
 
 // perform plays c under the watchdog, closes what it opened, and checks that
-// nothing is left. It returns nil if all is well.
-func perform(c testCase, f Fixture, shortLease time.Duration) *violation {
+// nothing is left. It returns the rule that was checked, and nil if all is well.
+func perform(c testCase, f Fixture, shortLease time.Duration) (string, *violation) {
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
 	s := &scene{
@@ -65,7 +65,7 @@ func perform(c testCase, f Fixture, shortLease time.Duration) *violation {
 		case <-inBackground(s.goroutines.Wait):
 		case <-time.After(patience):
 		}
-		return broken
+		return broken.rule, broken
 	}
 	broken = s.watch(func(f func()) { go f() }, func() {
 		s.step("close everything")
@@ -75,7 +75,7 @@ func perform(c testCase, f Fixture, shortLease time.Duration) *violation {
 	if broken != nil {
 		broken.rule = ruleNoLeak
 	}
-	return broken
+	return s.rule, broken
 }
 
 // watch runs part on a goroutine made by spawn, which it abandons if need be.
@@ -111,7 +111,7 @@ func inBackground(f func()) <-chan struct{} {
 
 func (s *scene) awaitNothingLeft() {
 	s.mu.Lock()
-	used := slices.Clone(s.used)
+	used := slices.Compact(slices.SortedFunc(slices.Values(s.used), keys.Compare))
 	s.mu.Unlock()
 	if len(used) == 0 {
 		return
@@ -121,6 +121,7 @@ func (s *scene) awaitNothingLeft() {
 		s.must("Inspect", err)
 		return fmt.Sprintf("%+v", entries), len(entries) == 0
 	})
+	s.expectAllFree(used)
 }
 
 // atEnd runs undo when the case ends. All run at once, so that a holder's
@@ -130,6 +131,13 @@ func (s *scene) atEnd(undo func() error) {
 		<-s.ending
 		_ = undo() // A lost session fails to close. A leak is looked for afterwards.
 	})
+}
+
+// checkInstead names the rule that the case goes on to check in place of its own.
+func (s *scene) checkInstead(rule string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.rule = rule
 }
 
 // step adds a line to the history that a failure shows.
@@ -208,13 +216,16 @@ func (s *scene) await(expected string, look func() (got string, ok bool)) {
 func (s *scene) awaitWithin(limit time.Duration, expected string, look func() (got string, ok bool)) {
 	deadline := time.Now().Add(limit)
 	for pause := time.Millisecond; ; pause = min(2*pause, moment) {
-		late := time.Now().After(deadline)
+		late := !time.Now().Before(deadline)
 		got, ok := look()
 		if ok {
 			return
 		}
+		if late && limit > 0 {
+			got += fmt.Sprintf(", still after %v", limit)
+		}
 		if late {
-			s.fail(expected, fmt.Sprintf("%s, still after %v", got, limit))
+			s.fail(expected, got)
 		}
 		time.Sleep(pause)
 	}

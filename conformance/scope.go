@@ -14,34 +14,45 @@ import (
 type scope struct {
 	name     string
 	sessions int
+	needs    *feature // nil if every backend offers it
 	open     func(s *scene, name string) *owner
 }
 
 var (
-	viaConn      = scope{"Conn", 1, func(s *scene, name string) *owner { return s.connect(name).owner }}
-	viaBackendTx = scope{"Backend.LockTx", 1, backendTxOwner}
-	viaLock      = scope{"Lock", lockerSessions, lockOwner}
-	viaDo        = scope{"Do", lockerSessions, doOwner}
-	viaLockTx    = scope{"LockTx", 1, lockTxOwner}
-	viaDoTx      = scope{"DoTx", 1, doTxOwner}
+	viaConn        = scope{"Conn", 1, nil, func(s *scene, name string) *owner { return s.connect(name).owner }}
+	viaBackendTx   = scope{"Backend.LockTx", 1, txLocks, backendTxOwner}
+	viaBackendConn = scope{"Backend.LockConn", connSessions, connLocks, backendConnOwner}
+	viaLock        = scope{"Lock", lockerSessions, nil, lockOwner}
+	viaDo          = scope{"Do", lockerSessions, nil, doOwner}
+	viaLockTx      = scope{"LockTx", 1, txLocks, lockTxOwner}
+	viaDoTx        = scope{"DoTx", 1, nil, doTxOwner}
 	// A Session's Locker takes a second connection to interrupt a wait.
-	viaSession = scope{"Session", 2, sessionOwner}
+	viaSession = scope{"Session", 2, nil, sessionOwner}
 
 	publicScopes = []scope{viaLock, viaDo, viaSession, viaLockTx, viaDoTx}
 	// multiKeyScopes take several locks in one request, all or none.
-	multiKeyScopes = append([]scope{viaBackendTx}, publicScopes...)
+	multiKeyScopes = append([]scope{viaBackendTx, viaBackendConn}, publicScopes...)
 	allScopes      = append([]scope{viaConn}, multiKeyScopes...)
 )
 
 // inEach makes a case for each scope. play gets an owner in that scope, and
 // may open so many other sessions.
-func inEach(scopes []scope, name, rule string, others int, play func(*scene, *owner)) []testCase {
-	cases := make([]testCase, len(scopes))
-	for i, via := range scopes {
-		cases[i] = testCase{
+func inEach(scopes []scope, name, rule string, others int, play func(*scene, *owner)) (cases []testCase) {
+	for _, via := range scopes {
+		cases = append(cases, via.needs.gate(testCase{
 			name: name + "/" + via.name, rule: rule, sessions: via.sessions + others,
 			play: func(s *scene) { play(s, via.open(s, via.name)) },
-		}
+		})...)
+	}
+	return cases
+}
+
+// inPairs is like inEach, for two owners in the same scope and no other session.
+func inPairs(scopes []scope, name, rule string, play func(s *scene, a, b *owner)) (cases []testCase) {
+	for _, via := range scopes {
+		cases = append(cases, inEach([]scope{via}, name, rule, via.sessions, func(s *scene, a *owner) {
+			play(s, a, via.open(s, "another "+via.name))
+		})...)
 	}
 	return cases
 }
@@ -142,9 +153,11 @@ func doOwner(s *scene, name string) *owner {
 
 func doTxOwner(s *scene, name string) *owner {
 	l := s.locker()
-	return callbackOwner(s, name, func(ctx context.Context, wait time.Duration, r advisory.Request, hold func() error) error {
+	o := callbackOwner(s, name, func(ctx context.Context, wait time.Duration, r advisory.Request, hold func() error) error {
 		return method(wait, l.TryDoTx, l.DoTx)(ctx, s.DB, r, func(context.Context, *sql.Tx) error { return hold() })
 	})
+	o.mayPoll = true
+	return o
 }
 
 // callbackOwner holds one request at a time, by staying in a callback until it is freed.

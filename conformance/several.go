@@ -6,6 +6,7 @@ import (
 
 	"github.com/lockkit/lockkit/advisory"
 	"github.com/lockkit/lockkit/backend"
+	"github.com/lockkit/lockkit/keys"
 )
 
 func severalCases() []testCase {
@@ -28,29 +29,22 @@ func allOrNothing(s *scene, o *owner) {
 		other.ask(forever, exclusive(busy)).expect(nil)
 		for _, wait := range []time.Duration{try, moment} {
 			o.ask(wait, locks...).expect(backend.ErrBusy)
-			for _, key := range k {
-				if key == busy {
-					other.awaits(key, writer)
-				} else {
-					other.awaits(key)
-				}
-			}
+			other.awaitsFree(slices.DeleteFunc(slices.Clone(k), func(key keys.Key) bool { return key == busy })...)
+			other.awaits(busy, writer)
 		}
 		other.releases()
 	}
 	o.takes(locks...)
-	for _, l := range locks {
-		other.sees(l.Key, holding(l.Mode))
-	}
+	other.findsHeld(locks...)
 	o.releases()
-	expectEqual(s, "locks left", len(other.inspect(k...)), 0)
+	other.findsFree(k...)
 }
 
 func takesInOrder(s *scene, o *owner) {
 	other, k := s.connect("another session"), s.keys(2)
 	other.takes(exclusive(k[0]))
 	asking := o.ask(forever, exclusive(k[0]), exclusive(k[1]))
-	other.awaits(k[0], writer, waitingWriter)
+	other.awaitsWaiter(o, k[0], writer, waitingWriter)
 	other.ask(forever, exclusive(k[1])).expect(nil)
 	other.applies([]backend.Lock{exclusive(k[0])}, nil)
 	time.Sleep(moment) // A Locker may poll for the second key, so no waiter need show.
@@ -58,7 +52,7 @@ func takesInOrder(s *scene, o *owner) {
 	other.releases()
 	asking.expect(nil)
 	for _, key := range k {
-		other.sees(key, writer)
+		other.findsHeld(exclusive(key))
 	}
 }
 
@@ -68,8 +62,8 @@ func keepsEarlierHolds(s *scene, o *owner) {
 	other.takes(exclusive(k[2]))
 	for _, wait := range []time.Duration{try, moment} {
 		o.ask(wait, exclusive(k[0]), exclusive(k[1]), exclusive(k[2])).expect(backend.ErrBusy)
-		other.awaits(k[1])
-		other.sees(k[0], writer)
+		other.awaitsFree(k[1])
+		other.findsHeld(exclusive(k[0]))
 	}
 }
 
@@ -77,10 +71,10 @@ func mergesRepeats(s *scene, o *owner) {
 	other, k := s.connect("another session"), s.keys(2)
 	s.expectError("an empty request", o.ask(try).result())
 	o.takes(shared(k[1]), shared(k[0]), exclusive(k[1]), shared(k[0]))
-	other.sees(k[0], reader)
-	other.sees(k[1], writer)
+	other.findsHeld(shared(k[0]))
+	other.findsHeld(exclusive(k[1]))
 	o.releases()
-	expectEqual(s, "locks left", len(other.inspect(k...)), 0)
+	other.findsFree(k...)
 }
 
 func triesEach(s *scene) {
@@ -90,9 +84,9 @@ func triesEach(s *scene) {
 	s.expect("TryEach of three keys, one of them busy", err, nil)
 	expectEqual(s, "locks returned", len(held), 2)
 	for _, lock := range held {
-		other.sees(lock.Key(), writer)
+		other.findsHeld(exclusive(lock.Key()))
 	}
 	s.expect("UnlockAll", advisory.UnlockAll(held...), nil)
-	other.sees(k[0])
-	other.sees(k[2])
+	other.findsFree(k[0])
+	other.findsFree(k[2])
 }

@@ -3,6 +3,7 @@ package conformance
 import (
 	"database/sql"
 	"fmt"
+	"slices"
 	"testing"
 
 	"github.com/lockkit/lockkit/backend"
@@ -13,7 +14,7 @@ import (
 const sqlSessions = 10
 
 // RunSQL checks the PostgreSQL backend on the caller's driver, pooler and
-// server: every case of [Run], and some that only SQL can check.
+// server: every case of [RunAsPostgres], and some that only SQL can check.
 //
 // It calls open once, and neither closes the pool nor changes its settings.
 // It uses 10 connections at once, or as many as SetMaxOpenConns allows, which
@@ -47,7 +48,7 @@ func RunSQL(t *testing.T, open func(*testing.T) *sql.DB) {
 		s.connect("A").takes(exclusive(s.key()))
 		original = s.settings(s.begin())
 	}})
-	h.run(t, append(allCases(), sqlCases()...))
+	h.run(t, slices.Concat(allCases(), postgresRuleCases(), sqlCases()))
 	h.run(t, []testCase{poolCase(db, original)})
 }
 

@@ -15,15 +15,23 @@ import (
 
 func stressCases() []testCase {
 	const rule = "under load, conflicting owners never hold a key together, and every waiter is served"
-	return []testCase{
-		{name: "stress/lockers", rule: rule, sessions: 2 * lockerSessions, play: func(s *scene) {
-			stress(s, slices.Concat(s.crowd("A", s.locker()), s.crowd("B", s.locker())))
-		}},
-		{name: "stress/scopes", rule: rule, sessions: 4, play: func(s *scene) {
-			polling := s.crowd("A", s.locker(advisory.WithMaxConns(1)))
-			stress(s, append(polling, sessionOwner(s, "a Session"), lockTxOwner(s, "a transaction")))
-		}},
+	mixed := func(via scope) func(*scene) {
+		return func(s *scene) {
+			stress(s, append(s.crowd("A", s.locker()), via.open(s, via.name)))
+		}
 	}
+	return slices.Concat(
+		txLocks.gate(testCase{name: "stress/transactions", rule: rule, sessions: lockerSessions + 1, play: mixed(viaLockTx)}),
+		connLocks.gate(testCase{name: "stress/connections", rule: rule, sessions: lockerSessions + connSessions, play: mixed(viaBackendConn)}),
+		[]testCase{
+			{name: "stress/lockers", rule: rule, sessions: 2 * lockerSessions, play: func(s *scene) {
+				stress(s, slices.Concat(s.crowd("A", s.locker()), s.crowd("B", s.locker())))
+			}},
+			{name: "stress/scopes", rule: rule, sessions: 4, play: func(s *scene) {
+				polling := s.crowd("A", s.locker(advisory.WithMaxConns(1)))
+				stress(s, append(polling, sessionOwner(s, "a Session"), doTxOwner(s, "a transaction")))
+			}},
+		})
 }
 
 // crowd returns several owners that share the Locker l.

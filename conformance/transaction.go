@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/lockkit/lockkit/advisory"
@@ -12,32 +13,34 @@ import (
 )
 
 func transactionCases() []testCase {
-	return append(
+	return slices.Concat(
 		inEach([]scope{viaBackendTx, viaLockTx}, "transaction/survives-busy", "a transaction is usable, and keeps its locks, after a refusal or a timeout", 1, survivesBusy),
-		testCase{
-			name: "transaction/commit", rule: "queue rule 5: a commit frees the transaction's locks",
-			sessions: 3, play: endFreesLocks("Commit", (*sql.Tx).Commit),
-		},
-		testCase{
-			name: "transaction/rollback", rule: "queue rule 5: a rollback frees the transaction's locks",
-			sessions: 3, play: endFreesLocks("Rollback", (*sql.Tx).Rollback),
-		},
-		testCase{
-			name: "transaction/savepoints", rule: "queue rule 5: rolling back to a savepoint frees the locks taken since, and releasing one frees none",
-			sessions: 2, play: followsSavepoints,
-		},
-		testCase{
-			name: "transaction/ended", rule: "a transaction that has ended takes no lock",
-			sessions: 1, play: endedTakesNothing,
-		},
-		testCase{
-			name: "transaction/isolation", rule: "REPEATABLE READ and SERIALIZABLE get ErrIsolation, and stay usable, unless any isolation is allowed",
-			sessions: 2, play: refusesSnapshots,
-		},
-		testCase{
+		txLocks.gate(
+			testCase{
+				name: "transaction/commit", rule: "a commit frees the transaction's locks",
+				sessions: 3, play: endFreesLocks("Commit", (*sql.Tx).Commit),
+			},
+			testCase{
+				name: "transaction/rollback", rule: "a rollback frees the transaction's locks",
+				sessions: 3, play: endFreesLocks("Rollback", (*sql.Tx).Rollback),
+			},
+			testCase{
+				name: "transaction/savepoints", rule: "rolling back to a savepoint frees the locks taken since, and releasing one frees none",
+				sessions: 2, play: followsSavepoints,
+			},
+			testCase{
+				name: "transaction/ended", rule: "a transaction that has ended takes no lock",
+				sessions: 1, play: endedTakesNothing,
+			},
+			testCase{
+				name: "transaction/isolation", rule: "REPEATABLE READ and SERIALIZABLE get ErrIsolation, and stay usable, unless any isolation is allowed",
+				sessions: 2, play: refusesSnapshots,
+			},
+		),
+		[]testCase{{
 			name: "transaction/DoTx", rule: "DoTx commits on nil and rolls back otherwise, but never under a running callback",
 			sessions: 2, play: doTxEndsTransaction,
-		},
+		}},
 	)
 }
 
@@ -57,7 +60,7 @@ func survivesBusy(s *scene, o *owner) {
 	o.isRefused(shared(k[0]))
 	o.ask(moment, shared(k[0])).expect(backend.ErrBusy)
 	o.takes(exclusive(k[2]))
-	other.sees(k[1], writer)
+	other.findsHeld(exclusive(k[1]))
 
 	// The bound of the earlier wait must not cut this one short.
 	asking := o.ask(forever, shared(k[0]))
@@ -75,9 +78,9 @@ func endFreesLocks(name string, end func(*sql.Tx) error) func(*scene) {
 		s.must("LockTx", s.lockIn(tx, k[1], backend.TxOptions{Wait: forever}))
 		asking := waiter.ask(forever, shared(k[0]))
 		other.awaits(k[0], writer, waitingReader)
-		other.sees(k[1], writer)
+		other.findsHeld(exclusive(k[1]))
 		s.expect(name, end(tx), nil)
-		other.sees(k[1])
+		other.findsFree(k[1])
 		asking.expect(nil)
 	}
 }
@@ -91,13 +94,13 @@ func followsSavepoints(s *scene) {
 	s.exec(tx, "SAVEPOINT inner_part")
 	s.takeIn(tx, k[2])
 	s.exec(tx, "RELEASE SAVEPOINT inner_part")
-	other.sees(k[2], writer)
+	other.findsHeld(exclusive(k[2]))
 	s.exec(tx, "ROLLBACK TO SAVEPOINT outer_part")
-	other.sees(k[0], writer)
-	other.sees(k[1])
-	other.sees(k[2])
+	other.findsHeld(exclusive(k[0]))
+	other.findsFree(k[1])
+	other.findsFree(k[2])
 	s.takeIn(tx, k[1])
-	other.sees(k[1], writer)
+	other.findsHeld(exclusive(k[1]))
 	s.expect("Commit", tx.Commit(), nil)
 }
 
@@ -116,9 +119,9 @@ func refusesSnapshots(s *scene) {
 			s.expect("Backend.LockTx", s.lockIn(tx, k, backend.TxOptions{Wait: wait}), backend.ErrIsolation)
 		}
 		s.expect("LockTx", strict.LockTx(s.ctx, tx, advisory.Key(k, s.key())), advisory.ErrIsolation)
-		other.sees(k)
+		other.findsFree(k)
 		s.expect("LockTx under WithAnyIsolation", lax.LockTx(s.ctx, tx, advisory.Key(k)), nil)
-		other.sees(k, writer)
+		other.findsHeld(exclusive(k))
 		s.expect("Commit", tx.Commit(), nil)
 	}
 }
@@ -129,12 +132,12 @@ func doTxEndsTransaction(s *scene) {
 		var inner *sql.Tx
 		err := l.DoTx(s.ctx, s.DB, advisory.Key(k), func(_ context.Context, tx *sql.Tx) error {
 			inner = tx
-			other.sees(k, writer)
+			other.findsHeld(exclusive(k))
 			return result
 		})
 		expectEqual(s, "DoTx's result", err, result)
 		s.expect("a second end of the transaction", inner.Rollback(), sql.ErrTxDone)
-		other.sees(k)
+		other.findsFree(k)
 	}
 
 	ctx, cancel := context.WithCancel(s.ctx)
@@ -143,9 +146,9 @@ func doTxEndsTransaction(s *scene) {
 		s.step("ctx is cancelled under the callback")
 		cancel()
 		time.Sleep(moment)
-		other.sees(k, writer)
+		other.findsHeld(exclusive(k))
 		return ctx.Err()
 	})
 	s.expect("DoTx", err, context.Canceled)
-	other.sees(k)
+	other.findsFree(k)
 }

@@ -32,6 +32,7 @@ var (
 	errUnknownConn = fmt.Errorf("%w: the fake does not know this connection: take it from the *sql.DB from "+
 		"this memory.Backend's OpenDB, which can wrap your own driver, or use memory.Always", backend.ErrInvalid)
 	errInTransaction = fmt.Errorf("%w: the connection is in a transaction: lock it first, or use LockTx", backend.ErrInvalid)
+	errUnlockedTwice = fmt.Errorf("%w: the connection's locks were released already", backend.ErrNotHeld)
 	errOwnLock       = fmt.Errorf("%w: the connection holds the key already", backend.ErrDeadlock)
 	errReplaced      = fmt.Errorf("%w: the transaction is on a primary that has replaced the lock's", backend.ErrLost)
 	errOtherServer   = fmt.Errorf("%w: the transaction is not on the lock's server and database", backend.ErrInvalid)

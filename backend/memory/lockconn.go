@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"fmt"
 	"slices"
+	"sync/atomic"
 
 	"github.com/lockkit/lockkit/backend"
 )
@@ -28,7 +29,11 @@ func (b *Backend) LockConn(ctx context.Context, conn *sql.Conn, locks []backend.
 		return nil, false, err
 	}
 	locks = slices.Clone(locks)
+	var called atomic.Bool
 	return func(ctx context.Context) error {
+		if called.Swap(true) {
+			return errUnlockedTwice
+		}
 		// This fails if the caller has closed conn, or ctx has ended.
 		_, err := b.identify(ctx, conn, errUnknownConn)
 		return c.unlock(locks, err)

@@ -60,7 +60,7 @@ func TestSuiteFailsWrongBackends(t *testing.T) {
 	t.Parallel()
 	for _, f := range flaws {
 		t.Run(f.name, func(t *testing.T) {
-			output := failureOf(t, f.caughtBy, func(t *testing.T) { conformance.Run(t, alteredHarness(f.alter)) })
+			output := failureOf(t, f.caughtBy, func(t *testing.T) { conformance.RunAsPostgres(t, alteredHarness(f.alter)) })
 			expectReport(t, output, f.rule, f.got)
 		})
 	}

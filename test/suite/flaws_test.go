@@ -2,7 +2,7 @@ package suite_test
 
 import (
 	"context"
-	"database/sql"
+	"database/sql/driver"
 	"errors"
 	"slices"
 	"strings"
@@ -20,7 +20,8 @@ type flaw struct {
 	alter          func(*altered)
 }
 
-var flaws = slices.Concat(lockFlaws, waitFlaws, sessionFlaws, transactionFlaws, inspectionFlaws)
+var flaws = slices.Concat(lockFlaws, waitFlaws, sessionFlaws, transactionFlaws, inspectionFlaws,
+	featureFlaws, deathFlaws, failoverFlaws, fencingFlaws, connectionFlaws)
 
 var lockFlaws = []flaw{
 	{"shared is exclusive", "exclusion/try/Conn", "only shared locks share", "an exclusive holder", lockedAs(func(l *backend.Lock) {
@@ -39,7 +40,7 @@ var lockFlaws = []flaw{
 			l.Key = keys.Int64(int64(int32(v)))
 		}
 	})},
-	{"the zero key is skipped", "keys/extremes/Conn", "and zero", "false", func(a *altered) {
+	{"the zero key is skipped", "keys/extremes/Conn", "and zero", "success", func(a *altered) {
 		a.apply = func(c backend.Conn, release, try []backend.Lock, granted []bool) error {
 			if len(try) == 1 && try[0].Key == (keys.Key{}) {
 				granted[0] = true
@@ -59,7 +60,7 @@ var lockFlaws = []flaw{
 			return errors.Join(err, c.Apply(release, nil, nil))
 		}
 	}},
-	{"readers pass a queued writer", "queue/reader-yields/Conn", "queue rule 1", "success", func(a *altered) {
+	{"readers pass a queued writer", "queue/reader-yields/Conn", "yields to a queued writer", "success", func(a *altered) {
 		a.apply = func(c backend.Conn, release, try []backend.Lock, granted []bool) error {
 			err := c.Apply(release, try, granted)
 			for i, l := range try {
@@ -84,13 +85,13 @@ func lockedAs(change func(*backend.Lock)) func(*altered) {
 
 func waitingFor(change func(time.Duration) time.Duration) func(*altered) {
 	return func(a *altered) {
-		a.wait = func(c backend.Conn, l backend.Lock, d time.Duration) (bool, error) { return c.Wait(l, change(d), 0) }
+		a.wait = func(c backend.Conn, l backend.Lock, d, _ time.Duration) (bool, error) { return c.Wait(l, change(d), 0) }
 	}
 }
 
 var waitFlaws = []flaw{
 	{"a ghost waiter", "exclusion/timeout/Conn", "leaves the queue", "an exclusive waiter", func(a *altered) {
-		a.wait = func(c backend.Conn, l backend.Lock, d time.Duration) (bool, error) {
+		a.wait = func(c backend.Conn, l backend.Lock, d, _ time.Duration) (bool, error) {
 			granted, err := c.Wait(l, d, 0)
 			if !granted {
 				a.Key(l.Key).Hold()
@@ -98,8 +99,8 @@ var waitFlaws = []flaw{
 			return granted, err
 		}
 	}},
-	{"a timed-out wait still holds", "exclusion/timeout-race/Conn", "reports the grant or holds nothing", "an exclusive holder", func(a *altered) {
-		a.wait = func(c backend.Conn, l backend.Lock, d time.Duration) (bool, error) {
+	{"a timed-out wait still holds", "exclusion/timeout-race/Conn", "reports the grant or holds nothing", "is held", func(a *altered) {
+		a.wait = func(c backend.Conn, l backend.Lock, d, _ time.Duration) (bool, error) {
 			began := time.Now()
 			granted, err := c.Wait(l, d, 0)
 			return granted && time.Since(began) < d/2, err
@@ -114,8 +115,8 @@ var waitFlaws = []flaw{
 		}
 		return d
 	})},
-	{"waiters poll", "queue/arrival-order", "queue rule 2", "has an exclusive holder, still", func(a *altered) {
-		a.wait = func(c backend.Conn, l backend.Lock, d time.Duration) (_ bool, err error) {
+	{"waiters poll", "postgres/arrival-order", "in order of arrival", "has an exclusive holder, still", func(a *altered) {
+		a.wait = func(c backend.Conn, l backend.Lock, d, _ time.Duration) (_ bool, err error) {
 			granted := []bool{false}
 			for began := time.Now(); !granted[0] && err == nil && time.Since(began) < d; time.Sleep(10 * time.Millisecond) {
 				err = c.Apply(nil, []backend.Lock{l}, granted)
@@ -123,16 +124,16 @@ var waitFlaws = []flaw{
 			return granted[0], err
 		}
 	}},
-	{"no deadlock is found", "deadlock/cycle/Conn", "queue rule 4", "neither has", blindToCycles},
-	{"no queue is reordered", "deadlock/queue-order", "is reordered", "nothing for", blindToCycles},
-	{"a deadlock is a timeout", "deadlock/upgrade", "the second fails at once", "held by another owner", func(a *altered) {
-		a.wait = func(c backend.Conn, l backend.Lock, d time.Duration) (bool, error) {
+	{"no deadlock is found", "deadlock/cycle/Conn", "has one victim", "neither has", blindToCycles},
+	{"no queue is reordered", "postgres/reordering", "is reordered", "nothing for", blindToCycles},
+	{"a deadlock is a timeout", "postgres/second-upgrade", "the second fails at once", "held by another owner", func(a *altered) {
+		a.wait = func(c backend.Conn, l backend.Lock, d, _ time.Duration) (bool, error) {
 			granted, _ := c.Wait(l, d, 0)
 			return granted, nil
 		}
 	}},
 	{"a victim loses its locks", "deadlock/cycle/Conn", "keeps its session locks", "has an exclusive holder, still", func(a *altered) {
-		a.wait = func(c backend.Conn, l backend.Lock, d time.Duration) (bool, error) {
+		a.wait = func(c backend.Conn, l backend.Lock, d, _ time.Duration) (bool, error) {
 			granted, err := c.Wait(l, d, 0)
 			if err != nil {
 				c.Close()
@@ -162,9 +163,9 @@ func blindToCycles(a *altered) {
 }
 
 var sessionFlaws = []flaw{
-	{"locks survive Close", "close/Conn", "Close frees every lock", "an exclusive holder", leakOnClose},
+	{"locks survive Close", "close/Conn", "Close frees every lock", "is held", leakOnClose},
 	{"locks survive a case that passes", "conn/both-modes", "nothing stays held", "Granted:true", leakOnClose},
-	{"no lease", "lease/expires/after-Apply", "silent for its lease", "an exclusive holder", func(a *altered) {
+	{"no lease", "lease/expires/after-Apply", "silent for its lease", "is held", func(a *altered) {
 		a.lease = func(time.Duration) time.Duration { return time.Hour }
 	}},
 	{"a short lease", "lease/expires/after-Renew", "and no sooner", "it was free after", func(a *altered) {
@@ -189,9 +190,13 @@ var sessionFlaws = []flaw{
 			_ = c.Apply(release, try, granted)
 			return nil
 		}
+		a.close = func(c backend.Conn) error {
+			_ = c.Close()
+			return nil
+		}
 	}},
 	{"a loss is a plain error", "loss/waiter", "gets ErrLost", "bad connection", func(a *altered) {
-		a.wait = func(c backend.Conn, l backend.Lock, d time.Duration) (bool, error) {
+		a.wait = func(c backend.Conn, l backend.Lock, d, _ time.Duration) (bool, error) {
 			granted, err := c.Wait(l, d, 0)
 			if errors.Is(err, backend.ErrLost) {
 				err = errors.New("bad connection")
@@ -219,13 +224,13 @@ func withOptions(change func(*backend.TxOptions)) func(*altered) {
 }
 
 var transactionFlaws = []flaw{
-	{"locks survive a rollback", "transaction/rollback", "a rollback frees", "an exclusive holder", func(a *altered) {
-		a.rollback = func(*sql.Tx) error { return nil }
+	{"locks survive a rollback", "transaction/rollback", "a rollback frees", "is held", func(a *altered) {
+		a.rollback = func(driver.Tx) error { return nil }
 	}},
-	{"locks survive a commit", "transaction/commit", "a commit frees", "an exclusive holder", func(a *altered) {
-		a.commit = func(*sql.Tx) error { return nil }
+	{"locks survive a commit", "transaction/commit", "a commit frees", "is held", func(a *altered) {
+		a.commit = func(driver.Tx) error { return nil }
 	}},
-	{"savepoints are ignored", "transaction/savepoints", "rolling back to a savepoint", "an exclusive holder", func(a *altered) {
+	{"savepoints are ignored", "transaction/savepoints", "rolling back to a savepoint", "is held", func(a *altered) {
 		a.statement = func(s string) string { return strings.ReplaceAll(s, "ROLLBACK TO", "SELECT") }
 	}},
 	{"any isolation will do", "transaction/isolation", "get ErrIsolation", "success", withOptions(func(o *backend.TxOptions) {
@@ -234,7 +239,10 @@ var transactionFlaws = []flaw{
 	{"any size will do", "limits/transaction", "gets ErrLimit", "held by another owner", withOptions(func(o *backend.TxOptions) {
 		o.MaxLocks = 1 << 30
 	})},
-	{"a failed request keeps a part", "several/all-or-nothing/LockTx", "all of them or none", "an exclusive holder", func(a *altered) {
+	{"each call has a limit of its own", "limits/across-calls", "calls together", "success", withOptions(func(o *backend.TxOptions) {
+		o.MaxLocks = 0
+	})},
+	{"a failed request keeps a part", "several/all-or-nothing/LockTx", "all of them or none", "is held", func(a *altered) {
 		a.lockTx = func(ctx context.Context, tx backend.Tx, locks []backend.Lock, opts backend.TxOptions) (bool, error) {
 			for _, l := range locks {
 				if granted, err := a.Backend.LockTx(ctx, tx, []backend.Lock{l}, opts); !granted {
@@ -275,10 +283,11 @@ var inspectionFlaws = []flaw{
 	{"Inspect has no PIDs", "inspect/entries", "with its PID", "session 0", func(a *altered) {
 		a.entries = eachEntry(func(e *backend.Entry) { e.PID = 0 })
 	}},
-	{"Inspect has no times", "inspect/waiting-since", "since when", "WaitingSince:0001", func(a *altered) {
+	{"Inspect has no times", "inspect/waiting-since/Conn", "since when", "WaitingSince:0001", func(a *altered) {
 		a.entries = eachEntry(func(e *backend.Entry) { e.WaitingSince = time.Time{} })
 	}},
-	{"Held looks at one key", "inspect/held", "any of the keys", "false", func(a *altered) {
+	{"earlier waits do not count", "inspect/waiting-since/Conn", "earlier waits included", "WaitingSince:2000", waitingFor(same)},
+	{"Held looks at one key", "inspect/held/Conn", "any of the keys", "false", func(a *altered) {
 		a.held = func(ctx context.Context, ks []keys.Key) (bool, error) { return a.Backend.Held(ctx, ks[:1]) }
 	}},
 }

@@ -21,6 +21,10 @@ func openMemory(t *testing.T) conformance.Fixture {
 			b.Terminate(e.PID)
 			return nil
 		},
+		Failover: func() error {
+			b.Failover()
+			return nil
+		},
 	}
 }
 
@@ -29,5 +33,5 @@ func TestMemory(t *testing.T) {
 }
 
 func TestMemoryInVirtualTime(t *testing.T) {
-	conformance.Run(t, conformance.Harness{Open: openMemory, VirtualTime: true})
+	conformance.RunAsPostgres(t, conformance.Harness{Open: openMemory, VirtualTime: true})
 }

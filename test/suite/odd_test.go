@@ -7,13 +7,12 @@ import (
 
 	"github.com/lockkit/lockkit/backend"
 	"github.com/lockkit/lockkit/conformance"
-	"github.com/lockkit/lockkit/keys"
 )
 
 // The backend takes every liberty that the contract leaves it.
 func TestSuitePassesAnOddButLegalBackend(t *testing.T) {
 	const latency = 7 * time.Millisecond
-	conformance.Run(t, alteredHarness(func(a *altered) {
+	conformance.RunAsPostgres(t, alteredHarness(func(a *altered) {
 		a.SetDeadlockTimeout(15 * time.Second) // the most that the manual allows
 		a.lease = func(d time.Duration) time.Duration { return d * 3 / 2 }
 		a.terminate = func(pid int) { time.AfterFunc(10*latency, func() { a.Terminate(pid) }) }
@@ -21,14 +20,10 @@ func TestSuitePassesAnOddButLegalBackend(t *testing.T) {
 			slices.Reverse(entries)
 			return entries
 		}
-		a.inspect = func(c backend.Conn, ks []keys.Key) ([]backend.Entry, error) {
-			entries, err := c.Inspect(ks)
-			return eachEntry(func(e *backend.Entry) { e.Application, e.WaitingSince = "", time.Time{} })(entries), err
-		}
-		a.wait = func(c backend.Conn, l backend.Lock, d time.Duration) (bool, error) {
+		a.wait = func(c backend.Conn, l backend.Lock, d, waited time.Duration) (bool, error) {
 			time.Sleep(latency)
 			defer time.Sleep(latency)
-			return c.Wait(l, d, 0)
+			return c.Wait(l, d, waited)
 		}
 		a.apply = func(c backend.Conn, release, try []backend.Lock, granted []bool) error {
 			time.Sleep(latency)

@@ -1,0 +1,137 @@
+package suite_test
+
+import (
+	"context"
+	"database/sql"
+	"time"
+
+	"github.com/lockkit/lockkit/backend"
+)
+
+var deathFlaws = []flaw{
+	{"nobody dies", "died/terminated/Conn", "Died reports a session", "[]", nobodyDies},
+	{"an expired lease is no death", "died/expired", "Died reports a session", "[]", nobodyDies},
+	{"everybody dies", "died/released", "no session that released", "[", everybodyDies},
+	{"only holders die", "died/successor", "seen only as a waiter", "[]", func(a *altered) {
+		a.died = func(c backend.Conn, seen []backend.Entry) ([]int, error) {
+			var holders []backend.Entry
+			for _, e := range seen {
+				if e.Granted {
+					holders = append(holders, e)
+				}
+			}
+			return c.Died(holders)
+		}
+	}},
+}
+
+func nobodyDies(a *altered) {
+	a.died = func(backend.Conn, []backend.Entry) ([]int, error) { return nil, nil }
+}
+
+func everybodyDies(a *altered) {
+	a.died = func(_ backend.Conn, seen []backend.Entry) (pids []int, _ error) {
+		for _, e := range seen {
+			pids = append(pids, e.PID)
+		}
+		return pids, nil
+	}
+}
+
+var failoverFlaws = []flaw{
+	{"a new server is just promoted", "primary/stays", "not just promoted", "ago", func(a *altered) {
+		a.origin = func(o backend.Origin) backend.Origin { return backend.Origin{Server: o.Server, Promoted: time.Now()} }
+	}},
+	{"Primary names a stranger", "primary/stays", "Primary names no other", "a stranger", func(a *altered) {
+		a.primary = func(context.Context) (backend.ServerID, error) { return "a stranger", nil }
+	}},
+	{"a promotion goes unseen", "failover/Primary", "learn of the promotion", "0001-01-01", neverPromoted},
+	{"Primary knows nothing", "failover/Primary", "Primary names the new server", `it names ""`, neverMoves},
+}
+
+func neverPromoted(a *altered) {
+	a.origin = func(o backend.Origin) backend.Origin { return backend.Origin{Server: o.Server} }
+}
+
+func neverMoves(a *altered) {
+	a.primary = func(context.Context) (backend.ServerID, error) { return "", nil }
+}
+
+var fencingFlaws = []flaw{
+	{"the clock stands still", "token/Clock", "exceeds every earlier one", "which is not", clockStandsStill},
+	{"the clock counts milliseconds", "token/Clock", "counts microseconds", "1970", func(a *altered) {
+		a.clock = func(c backend.Conn) (int64, error) {
+			micros, err := c.Clock()
+			return micros / 1000, err
+		}
+	}},
+	{"GuardTx takes no lock", "guard/holds", "waits for its locks", "success", func(a *altered) { a.guardTx = guardsNothing }},
+	{"GuardTx sets no lease", "guard/silent", "silent for the lease", "is held", func(a *altered) {
+		a.guardTx = func(ctx context.Context, tx backend.Tx, guards []backend.Lock, server backend.ServerID, _ time.Duration) error {
+			return a.Backend.GuardTx(ctx, tx, guards, server, time.Hour)
+		}
+	}},
+	{"GuardTx takes any server", "guard/other-server", "on another server", "success", func(a *altered) {
+		a.guardTx = func(ctx context.Context, tx backend.Tx, guards []backend.Lock, _ backend.ServerID, lease time.Duration) error {
+			server, _ := a.Backend.Primary(ctx)
+			return a.Backend.GuardTx(ctx, tx, guards, server, lease)
+		}
+	}},
+}
+
+func clockStandsStill(a *altered) {
+	now := time.Now().UnixMicro()
+	a.clock = func(backend.Conn) (int64, error) { return now, nil }
+}
+
+func guardsNothing(context.Context, backend.Tx, []backend.Lock, backend.ServerID, time.Duration) error {
+	return nil
+}
+
+var connectionFlaws = []flaw{
+	{"a connection's locks are on another", "connection/killed", "runs no statement", "success", lockElsewhere},
+	{"a connection re-enters", "connection/own-lock", "holds already is busy", "success", func(a *altered) {
+		a.lockConn = func(ctx context.Context, conn *sql.Conn, locks []backend.Lock, opts backend.ConnOptions) (backend.Unlock, bool, error) {
+			unlock, granted, err := a.Backend.LockConn(ctx, conn, locks, opts)
+			return unlock, granted || opts.Pooled, err
+		}
+	}},
+	{"an idle connection loses its locks", "connection/outlasts", "while idle", "is free", afterLockConn(func(unlock backend.Unlock, opts backend.ConnOptions) backend.Unlock {
+		expiry := time.AfterFunc(opts.Lease, func() { _ = unlock(context.Background()) })
+		return func(ctx context.Context) error {
+			expiry.Stop()
+			return unlock(ctx)
+		}
+	})},
+	{"an unlock hides a loss", "loss/release/Backend.LockConn", "a lock that was lost", "success", afterLockConn(func(unlock backend.Unlock, _ backend.ConnOptions) backend.Unlock {
+		return func(ctx context.Context) error {
+			_ = unlock(ctx)
+			return nil
+		}
+	})},
+}
+
+func afterLockConn(change func(backend.Unlock, backend.ConnOptions) backend.Unlock) func(*altered) {
+	return func(a *altered) {
+		a.lockConn = func(ctx context.Context, conn *sql.Conn, locks []backend.Lock, opts backend.ConnOptions) (backend.Unlock, bool, error) {
+			unlock, granted, err := a.Backend.LockConn(ctx, conn, locks, opts)
+			if granted {
+				unlock = change(unlock, opts)
+			}
+			return unlock, granted, err
+		}
+	}
+}
+
+// lockElsewhere holds one lock on a session of its own, so that the work can outlive it.
+func lockElsewhere(a *altered) {
+	a.lockConn = func(_ context.Context, _ *sql.Conn, locks []backend.Lock, _ backend.ConnOptions) (backend.Unlock, bool, error) {
+		c, _ := a.Backend.Connect(context.Background(), time.Hour)
+		granted := []bool{false}
+		if err := c.Apply(nil, locks[:1], granted); !granted[0] {
+			_ = c.Close()
+			return nil, false, err
+		}
+		return func(context.Context) error { return c.Close() }, true, nil
+	}
+}
