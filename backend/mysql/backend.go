@@ -33,8 +33,6 @@ type Backend struct {
 
 	// home is the database that db's connections start in.
 	home atomic.Pointer[database]
-	// strays counts the connections that were closed for not showing it.
-	strays atomic.Int64
 	// own is where db's connections last led, and lent is where those given to
 	// LockConn did. A statement that finds the same there saves a survey.
 	own, lent atomic.Pointer[site]

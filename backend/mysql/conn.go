@@ -3,6 +3,7 @@ package mysqlbackend
 import (
 	"context"
 	"database/sql"
+	"errors"
 	"slices"
 	"time"
 
@@ -30,8 +31,9 @@ type conn struct {
 	marker       string // as SQL
 	leaseSeconds int64
 	queued       time.Duration
-	pid          int   // zero until it is read
-	lost         error // set once the session is in doubt
+	surveyed     time.Time // when the server's role was last checked
+	pid          int       // zero until it is read
+	lost         error     // set once the session is in doubt
 
 	// Buffers for the batch on the wire.
 	steps   []step
@@ -142,9 +144,25 @@ func (c *conn) Renew() error {
 		case !writable:
 			return sessionLost(errDemoted)
 		}
-		return nil
+		return c.recheckRole()
 	})
 }
+
+// recheckRole notices a server that has become a replica, but stayed writable.
+func (c *conn) recheckRole() error {
+	if time.Since(c.surveyed) < min(surveyLife, c.lease()/2) {
+		return nil
+	}
+	c.surveyed = time.Now()
+	_, err := survey(c.ctx, c.conn)
+	if errors.Is(err, backend.ErrUnsupported) {
+		// Not wrapped: another session may well reach the primary.
+		return sessionLost(errors.New(err.Error()))
+	}
+	return err
+}
+
+func (c *conn) lease() time.Duration { return time.Duration(c.leaseSeconds) * time.Second }
 
 // Clock implements [backend.Conn].
 func (c *conn) Clock() (int64, error) {

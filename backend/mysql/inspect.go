@@ -156,13 +156,14 @@ func readUses(ctx context.Context, conn *sql.Conn, n names, ks []keys.Key) ([]us
 func usesSQL(n names, ks []keys.Key) string {
 	rows := make([][2]any, len(ks))
 	for i, k := range ks {
-		if rows[i] = [2]any{i, n.stem(k)}; n.aliased(k) {
-			rows[i][1] = n.aliases[k]
+		rows[i] = [2]any{i + 1, n.stem(k)}
+		if n.aliased(k) {
+			rows[i] = [2]any{-(i + 1), n.aliases[k]} // it has no reader names
 		}
 	}
 	text, _ := json.Marshal(rows) // numbers and strings cannot fail
 	readerPIDs := "CONCAT_WS(' '," + eachReader(",", func(p part) string { return "IS_USED_LOCK(" + columnNames(p) + ")" }) + ")"
-	return "SELECT a,IS_USED_LOCK(n),IF(n LIKE '" + namespace + "%'," + readerPIDs + ",NULL)" + tableSQL(textLiteral(string(text)))
+	return "SELECT ABS(a)-1,IS_USED_LOCK(n),IF(a>0," + readerPIDs + ",NULL)" + tableSQL(textLiteral(string(text)))
 }
 
 // session is a row of the process list.

@@ -4,6 +4,7 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
+	"regexp"
 	"strings"
 	"unicode/utf8"
 
@@ -14,6 +15,9 @@ import (
 // These and the names built from them are a format. Two builds that differ in
 // any of it do not exclude each other.
 const (
+	// keyNamespace is short because a writer looks up 17 names, at a cost for each byte.
+	keyNamespace = "lk:"
+	// namespace begins the names that sessions use for their own ends.
 	namespace = "lockkit:"
 	// readers is how many sessions can share a key.
 	readers = 16
@@ -46,7 +50,7 @@ type names struct {
 
 func namesIn(db database, a aliases) names {
 	sum := sha256.Sum256([]byte(db))
-	return names{prefix: namespace + hex.EncodeToString(sum[:8]) + ":", aliases: a}
+	return names{prefix: keyNamespace + hex.EncodeToString(sum[:6]) + ":", aliases: a}
 }
 
 // stem is k's gate unless k has an alias. It is safe in an SQL literal or comment.
@@ -71,6 +75,8 @@ func textLiteral(s string) string { return "_utf8mb4 X'" + hex.EncodeToString([]
 // aliases holds the keys that are one lock of the user's naming, with no reader names.
 type aliases map[keys.Key]string
 
+var reservedName = regexp.MustCompile("^(" + keyNamespace + "[0-9a-f]{12}:|" + namespace + ")")
+
 func (a aliases) add(k keys.Key, name string) error {
 	if flaw := a.flaw(k, name); flaw != "" {
 		return fmt.Errorf("%w: the alias %q of key %v %s", backend.ErrInvalid, name, k, flaw)
@@ -86,8 +92,8 @@ func (a aliases) flaw(k keys.Key, name string) string {
 		return fmt.Sprintf("must have 1 to %d characters", maxNameLength)
 	case !utf8.ValidString(name) || strings.ContainsFunc(name, unstorable):
 		return "must be UTF-8 with no NUL and no character beyond U+FFFF"
-	case strings.HasPrefix(foldCase(name), namespace):
-		return fmt.Sprintf("must not begin with %q", namespace)
+	case reservedName.MatchString(foldCase(name)):
+		return "could be one of lockkit's own names"
 	case a[k] != "" && a[k] != name:
 		return fmt.Sprintf("is its second, after %q", a[k])
 	}

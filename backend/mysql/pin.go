@@ -22,11 +22,11 @@ const (
 
 // Connect implements [backend.Backend].
 func (b *Backend) Connect(ctx context.Context, lease time.Duration) (backend.Conn, error) {
-	if err := b.validate(); err != nil {
-		return nil, err
-	}
 	if lease <= 0 || lease > longestLease {
 		return nil, fmt.Errorf("%w: the lease must be positive and at most %v, not %v", backend.ErrInvalid, longestLease, lease)
+	}
+	if err := b.findHome(ctx); err != nil {
+		return nil, err
 	}
 	var (
 		c        *conn
@@ -54,7 +54,7 @@ func verdictOn(err error, success sqlpool.Verdict) sqlpool.Verdict {
 	switch {
 	case err == nil:
 		return success
-	case errors.Is(err, errStrayed) || stale(err) || cutShort(err):
+	case stale(err) || cutShort(err):
 		return sqlpool.Retry
 	case errors.Is(err, errPostgres) || errors.Is(err, errNotMySQL):
 		return sqlpool.Return
@@ -70,34 +70,35 @@ func (b *Backend) pin(ctx context.Context, pooled *sql.Conn, lease time.Duration
 		marker:       "'" + namespace + "session:" + strings.ToLower(rand.Text()) + "'",
 		leaseSeconds: unitsIn(lease, time.Second),
 	}
-	start := func(s *site) error {
-		c.holder, c.batcher = newHolder(pooled, s), batcher{conn: pooled, names: s.names}
-		began := time.Now()
-		_, err := pooled.ExecContext(ctx, pinSQL(s, c.marker, c.leaseSeconds))
-		c.queued = max(c.queued, time.Since(began))
-		return err
-	}
-	if known := b.own.Load(); known.fresh() && known.keepsLease.Load() {
-		if err := start(known); code(err) != codeOutOfRange {
+	if known := b.own.Load(); known.fresh() {
+		if err := c.start(pooled, known); !errors.Is(err, errInUse) {
 			return c, err
 		}
 	}
-
 	s, err := b.surveyOwn(ctx, pooled)
 	if err != nil {
 		return nil, err
 	}
-	if err = start(s); code(err) == codeOutOfRange {
-		return nil, errInUse
+	return c, c.start(pooled, s)
+}
+
+// start gives errInUse, and changes nothing, if pooled is not clean or does not lead to s.
+func (c *conn) start(pooled *sql.Conn, s *site) error {
+	c.holder, c.batcher = newHolder(pooled, s), batcher{conn: pooled, names: s.names}
+	began := time.Now()
+	_, err := pooled.ExecContext(c.ctx, pinSQL(s, c.marker, c.leaseSeconds))
+	c.queued, c.surveyed = max(c.queued, time.Since(began)), began
+	if code(err) == codeOutOfRange {
+		return errInUse
 	}
-	if err == nil {
-		err = c.Renew()
+	if err != nil || s.keepsLease.Load() {
+		return err
 	}
-	if errors.Is(err, errMoved) {
-		return nil, errNoLease
+	if err = c.Renew(); errors.Is(err, errMoved) {
+		return errNoLease
 	}
 	s.keepsLease.Store(err == nil)
-	return c, err
+	return err
 }
 
 // Close implements [backend.Conn].
@@ -107,7 +108,7 @@ func (c *conn) Close() error {
 		_ = c.note(cause)
 	}
 	if c.lost == nil {
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(c.ctx), time.Duration(c.leaseSeconds)*time.Second)
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(c.ctx), c.lease())
 		defer cancel()
 		_, err := c.conn.ExecContext(ctx, unpinSQL(c.marker, c.releaseAllSQL()))
 		if err == nil {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"errors"
+	"fmt"
 	"sync/atomic"
 	"time"
 
@@ -18,7 +19,7 @@ const surveyLife = 10 * time.Second
 // maxStrays is how many new connections in a row must have run USE for that to be the pool's way.
 const maxStrays = 3
 
-var errStrayed = errors.New("the pool's connections have changed their database with USE")
+var errStrayed = errors.New("the connection has changed its database with USE")
 
 // site is a database on a server that is fit for locks.
 type site struct {
@@ -37,27 +38,45 @@ func (s *site) fresh() bool { return s != nil && time.Since(s.surveyed) < survey
 
 func (s *site) id() backend.ServerID { return backend.ServerID(s.run + "/" + s.names.prefix) }
 
-// surveyOwn finds out where a connection of b's own pool leads. Its locks belong
-// to the database that the pool starts in, whatever USE has done since.
+// surveyOwn finds out where a connection of b's own pool leads, once home is known.
 func (b *Backend) surveyOwn(ctx context.Context, conn *sql.Conn) (*site, error) {
-	before := b.own.Load()
 	s, err := survey(ctx, conn)
 	if err != nil {
 		return nil, err
 	}
-	if b.home.Load() == nil {
-		// If not even a new connection is as it logged in, the pool itself runs USE.
-		if s.strayed && b.strays.Add(1) <= int64(b.db.Stats().OpenConnections)+maxStrays {
-			return nil, errStrayed
-		}
-		b.home.CompareAndSwap(nil, &s.database)
+	return b.settle(s), nil
+}
+
+// settle makes s the server of b's own pool. Locks there belong to the database
+// that the pool starts in, whatever USE has done to a connection since.
+func (b *Backend) settle(s *server) *site {
+	if before := b.own.Load(); before != nil {
+		s.promoted = s.promotedAfter(before.server)
 	}
 	found := b.newSite(s, *b.home.Load())
-	if before != nil {
-		found.promoted = s.promotedAfter(before.server)
-	}
 	b.own.Store(found)
-	return found, nil
+	return found
+}
+
+// findHome sets b.home from a connection that has never run USE.
+func (b *Backend) findHome(ctx context.Context) error {
+	if err := b.validate(); err != nil || b.home.Load() != nil {
+		return err
+	}
+	strays := 0
+	return b.pool.Search(ctx, 0, func(conn *sql.Conn) (sqlpool.Verdict, error) {
+		s, err := survey(ctx, conn)
+		if err != nil {
+			return verdictOn(err, sqlpool.Return), err
+		}
+		if strays++; s.strayed && strays <= maxStrays {
+			b.pool.DiscardIdle()
+			return sqlpool.Retry, errStrayed
+		}
+		b.home.CompareAndSwap(nil, &s.database)
+		b.settle(s)
+		return sqlpool.Return, nil
+	})
 }
 
 // surveyLent finds out where a caller's connection leads. Its locks belong to
@@ -69,9 +88,13 @@ func (b *Backend) surveyLent(ctx context.Context, conn *sql.Conn, patience time.
 	}
 	db := s.database
 	if s.strayed {
-		if db, err = b.findHome(ctx, patience); err != nil {
-			return nil, err
+		// The caller may have the pool's last connection.
+		ctx, cancel := context.WithTimeout(ctx, patience)
+		defer cancel()
+		if err := b.findHome(ctx); err != nil {
+			return nil, fmt.Errorf("%w, and no other could be had: %s", errStrayed, err.Error())
 		}
+		db = *b.home.Load()
 	}
 	found := b.newSite(s, db)
 	if db == s.database {
@@ -80,21 +103,9 @@ func (b *Backend) surveyLent(ctx context.Context, conn *sql.Conn, patience time.
 	return found, nil
 }
 
-func (b *Backend) findHome(ctx context.Context, patience time.Duration) (database, error) {
-	if b.home.Load() == nil {
-		// The caller may have the pool's last connection.
-		ctx, cancel := context.WithTimeout(ctx, patience)
-		defer cancel()
-		if err := b.borrow(ctx, func(*sql.Conn, *site) error { return nil }); err != nil {
-			return "", errors.Join(errStrayed, err)
-		}
-	}
-	return *b.home.Load(), nil
-}
-
 // borrow lends use a pooled connection that is fit for locks. use may be run again on another.
 func (b *Backend) borrow(ctx context.Context, use func(*sql.Conn, *site) error) error {
-	if err := b.validate(); err != nil {
+	if err := b.findHome(ctx); err != nil {
 		return err
 	}
 	return b.pool.Search(ctx, 0, func(conn *sql.Conn) (sqlpool.Verdict, error) {

@@ -85,21 +85,22 @@ func selectSQL(columns ...string) string { return "SELECT " + strings.Join(colum
 
 const allRows = " LIMIT 18446744073709551615"
 
-// tableSQL reads a JSON array of [action, name] as rows. For release the name
-// is the one to free, and otherwise it is the gate.
+// tableSQL reads a JSON array of [number, name] as rows a, n. The name is binary,
+// which spares MySQL a conversion at each look-up.
 func tableSQL(json string) string {
 	return " FROM JSON_TABLE(CONVERT(" + json + " USING utf8mb4),'$[*]' COLUMNS(" +
-		"a INT PATH '$[0]',n VARCHAR(64) CHARACTER SET utf8mb4 PATH '$[1]')) t" + allRows
+		"a INT PATH '$[0]',n VARBINARY(192) PATH '$[1]')) t" + allRows
 }
 
 func columnNames(p part) string {
 	if p == gate {
 		return "n"
 	}
-	return "CONCAT(n,'" + p.suffix() + "')"
+	return "CONCAT(n,_binary'" + p.suffix() + "')"
 }
 
-// batchSQL runs any number of the three common actions.
+// batchSQL runs any number of the three common actions a. For release n is the
+// name to free, and otherwise it is the gate.
 var batchSQL = fmt.Sprintf("SELECT CASE a WHEN %d THEN %s WHEN %d THEN %s ELSE %s END%s",
 	release, release.expression(columnNames, gate),
 	tryExclusive, tryExclusive.expression(columnNames, gate),
