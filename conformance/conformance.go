@@ -1,10 +1,11 @@
 // Package conformance checks that locks keep their promises on a given
 // driver, pooler, server or backend.
 //
-// [RunSQL] checks a PostgreSQL deployment, [Run] any [backend.Backend], and
-// [RunDeriver] an application's lock names. Each case checks one rule, of
-// package backend's contract or of package advisory on top of it. A failure
-// gives the rule, what was expected, what happened, and the steps before it.
+// [RunSQL] checks a PostgreSQL deployment, [RunMySQL] one of MySQL or MariaDB,
+// [Run] any [backend.Backend], and [RunDeriver] an application's lock names.
+// Each case checks one rule, of package backend's contract or of package
+// advisory on top of it. A failure gives the rule, what was expected, what
+// happened, and the steps before it.
 //
 // The suite is safe on a database that others use. Its keys are random, save a
 // few extreme values that it holds briefly in shared mode. It creates nothing,

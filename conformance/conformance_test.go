@@ -22,7 +22,7 @@ func TestLinksNoDriverAndNoDockerClient(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if found := regexp.MustCompile(`.*(lib/pq|jackc|docker).*`).FindAll(imports, -1); found != nil {
+	if found := regexp.MustCompile(`.*(lib/pq|jackc|go-sql-driver|docker).*`).FindAll(imports, -1); found != nil {
 		t.Errorf("package conformance imports %s", found)
 	}
 }

@@ -12,7 +12,7 @@ import (
 // sqlCases are the cases that speak SQL themselves.
 func sqlCases() []testCase {
 	return append(
-		inEach([]scope{viaLock, viaLockTx}, "sql/other-programs",
+		inEach([]scope{viaLock, viaLockTx, viaBackendConn}, "sql/other-programs",
 			"locks exclude, and are excluded by, programs that call PostgreSQL's own functions on the same key", 1, meetsPlainSQL),
 		testCase{
 			name: "sql/transaction-settings", rule: "LockTx leaves the transaction's settings as they were",
@@ -21,28 +21,9 @@ func sqlCases() []testCase {
 	)
 }
 
-// poolCase must run alone, so that it draws the connections that the other cases used.
-func poolCase(db *sql.DB, original string) testCase {
-	return testCase{
-		name: "sql/pool-settings", rule: "no connection returns to the pool with a changed setting",
-		sessions: MinSessions,
-		play: func(s *scene) {
-			for range min(max(db.Stats().Idle, 1), MinSessions) {
-				expectEqual(s, "a pooled connection's settings", s.settings(s.begin()), original)
-			}
-		},
-	}
-}
-
-// settings prepares and closes its statement within tx, as a pooler requires.
-func (s *scene) settings(tx *sql.Tx) (settings string) {
-	statement, err := tx.PrepareContext(s.ctx, `SELECT string_agg(name || '=' || setting, ' ' ORDER BY name) FROM pg_settings
-		WHERE name LIKE '%\_timeout' OR name IN ('application_name', 'default_transaction_isolation')`)
-	s.must("prepare a query of pg_settings", err)
-	defer statement.Close()
-	s.must("query pg_settings", statement.QueryRowContext(s.ctx).Scan(&settings))
-	return settings
-}
+const postgresSettings = `SELECT string_agg(name || '=' || setting, ' ' ORDER BY name) FROM pg_settings
+	WHERE name LIKE '%\_timeout' OR name LIKE 'tcp\_keepalives\_%'
+	OR name IN ('application_name', 'default_transaction_isolation', 'client_connection_check_interval')`
 
 // tryInSQL takes k in tx as another program would.
 func (s *scene) tryInSQL(tx *sql.Tx, k keys.Key) bool {
@@ -71,15 +52,15 @@ func meetsPlainSQL(s *scene, o *owner) {
 func keepsTransactionSettings(s *scene) {
 	tx, other, k := s.begin(), s.connect("another session"), s.key()
 	s.exec(tx, "SET LOCAL lock_timeout = '47s'")
-	original := s.settings(tx)
+	original := s.queryText(tx, postgresSettings)
 	other.takes(exclusive(k))
 	for _, wait := range []time.Duration{try, moment} {
 		s.expect("LockTx", s.lockIn(tx, k, backend.TxOptions{Wait: wait}), backend.ErrBusy)
-		expectEqual(s, "the settings", s.settings(tx), original)
+		expectEqual(s, "the settings", s.queryText(tx, postgresSettings), original)
 	}
 	asking := s.start("LockTx", func() error { return s.lockIn(tx, k, backend.TxOptions{Wait: watchdog}) })
 	other.awaits(k, writer, waitingWriter)
 	other.releases()
 	asking.expect(nil)
-	expectEqual(s, "the settings", s.settings(tx), original)
+	expectEqual(s, "the settings", s.queryText(tx, postgresSettings), original)
 }

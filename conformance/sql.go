@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/lockkit/lockkit/backend"
+	mysqlbackend "github.com/lockkit/lockkit/backend/mysql"
 	sqlbackend "github.com/lockkit/lockkit/backend/sql"
 )
 
@@ -21,6 +22,37 @@ const sqlSessions = 10
 // must be at least [MinSessions]. The role needs no privileges.
 func RunSQL(t *testing.T, open func(*testing.T) *sql.DB) {
 	t.Helper()
+	sqlServer{
+		newBackend: func(db *sql.DB) backend.Backend { return sqlbackend.New(db) },
+		terminate:  terminateStatement,
+		settings:   postgresSettings,
+		cases:      slices.Concat(allCases(), postgresRuleCases(), sqlCases()),
+	}.run(t, open)
+}
+
+// RunMySQL checks the MySQL and MariaDB backend on the caller's driver and
+// server: every case of [Run], and that the pool's connections keep their
+// settings. It uses the pool as [RunSQL] does, and the account needs no privileges.
+func RunMySQL(t *testing.T, open func(*testing.T) *sql.DB) {
+	t.Helper()
+	sqlServer{
+		newBackend: func(db *sql.DB) backend.Backend { return mysqlbackend.New(db) },
+		terminate:  func(e backend.Entry) string { return fmt.Sprintf("KILL %d", e.PID) },
+		settings:   "SELECT CONCAT('wait_timeout=', @@session.wait_timeout, ' autocommit=', @@session.autocommit) LIMIT 1",
+		cases:      allCases(),
+	}.run(t, open)
+}
+
+// sqlServer is what differs between the servers that lockkit has a backend for.
+type sqlServer struct {
+	newBackend func(*sql.DB) backend.Backend
+	terminate  func(backend.Entry) (statement string)
+	settings   string // a query for those that a backend might change
+	cases      []testCase
+}
+
+func (server sqlServer) run(t *testing.T, open func(*testing.T) *sql.DB) {
+	t.Helper()
 	if open == nil {
 		t.Fatal("conformance: open is nil")
 	}
@@ -31,8 +63,8 @@ func RunSQL(t *testing.T, open func(*testing.T) *sql.DB) {
 	h := Harness{
 		MaxSessions: sqlSessions,
 		Open: func(t *testing.T) Fixture {
-			return Fixture{Backend: sqlbackend.New(db), DB: db, Terminate: func(e backend.Entry) error {
-				_, err := db.ExecContext(t.Context(), terminateStatement(e))
+			return Fixture{Backend: server.newBackend(db), DB: db, Terminate: func(e backend.Entry) error {
+				_, err := db.ExecContext(t.Context(), server.terminate(e))
 				return err
 			}}
 		},
@@ -46,10 +78,32 @@ func RunSQL(t *testing.T, open func(*testing.T) *sql.DB) {
 	var original string
 	h.check(t, testCase{rule: "the database can be reached, and can hold locks", play: func(s *scene) {
 		s.connect("A").takes(exclusive(s.key()))
-		original = s.settings(s.begin())
+		original = s.queryText(s.begin(), server.settings)
 	}})
-	h.run(t, slices.Concat(allCases(), postgresRuleCases(), sqlCases()))
-	h.run(t, []testCase{poolCase(db, original)})
+	h.run(t, server.cases)
+	h.run(t, []testCase{server.poolCase(original)})
+}
+
+// poolCase must run alone, so that it draws the connections that the other cases used.
+func (server sqlServer) poolCase(original string) testCase {
+	return testCase{
+		name: "sql/pool-settings", rule: "no connection returns to the pool with a changed setting",
+		sessions: MinSessions,
+		play: func(s *scene) {
+			for range min(max(s.DB.Stats().Idle, 1), MinSessions) {
+				expectEqual(s, "a pooled connection's settings", s.queryText(s.begin(), server.settings), original)
+			}
+		},
+	}
+}
+
+// queryText prepares and closes its statement within tx, as a pooler requires.
+func (s *scene) queryText(tx *sql.Tx, query string) (text string) {
+	statement, err := tx.PrepareContext(s.ctx, query)
+	s.must("prepare "+query, err)
+	defer statement.Close()
+	s.must(query, statement.QueryRowContext(s.ctx).Scan(&text))
+	return text
 }
 
 // terminateStatement ends e's session only if the server agrees that it has
