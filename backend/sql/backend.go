@@ -29,6 +29,8 @@ type Backend struct {
 	// limits is what the last session saw. A pin that finds it unchanged saves
 	// the round trips of reading it.
 	limits atomic.Pointer[backend.Limits]
+	// These are set once a lock of LockTx, or of LockConn, has been seen in the lock table.
+	txLocksShown, connLocksShown atomic.Bool
 }
 
 var _ backend.Backend = (*Backend)(nil)

@@ -9,7 +9,7 @@ var (
 	// rollbackHashSQL changes with the count of rollbacks in database oid, and when
 	// a restart, a crash or an operator starts that count anew. It is null where
 	// the count proves nothing: version 14 delivers it late, or not at all.
-	rollbackHashSQL = qualify(`CASE WHEN @current_setting('server_version_num')::int @>= 150000 AND @current_setting('track_counts')::boolean
+	rollbackHashSQL = qualify(`CASE WHEN ` + intSettingSQL("server_version_num") + ` @>= 150000 AND @texteq(@current_setting('track_counts'), 'on')
 	THEN @hash_record(ROW(@pg_stat_get_db_xact_rollback(oid), @pg_stat_get_db_stat_reset_time(oid),
 		@pg_stat_get_bgwriter_stat_reset_time(), @pg_postmaster_start_time())) END`)
 

@@ -2,107 +2,163 @@ package sqlbackend
 
 import (
 	"fmt"
+	"math"
+	"strconv"
+	"strings"
 
 	"github.com/lockkit/lockkit/backend"
 )
 
 // The statements that run in the caller's transaction.
+//
+// None has parameters, which on pgx would keep the transaction's snapshot. Values
+// are literals of a SELECT, which pg_stat_statements folds into one entry. It
+// does not fold a DO block, so those are constant and read their values from
+// settings. That also keeps the keys out of errors, which quote the statement
+// inside a block: lib/pq hangs on an error of over 30,000 bytes.
 
-// txOutcome is their row count. Those for one key say txBusy for any refusal.
-type txOutcome int64
+// txCall is one LockTx.
+type txCall struct {
+	locks []backend.Lock
+	backend.TxOptions
+	// unproven is true until a transaction lock has been seen in the lock table.
+	unproven bool
+}
 
-const (
-	txBusy txOutcome = iota
-	txGranted
-	txReplica
-	txIsolation
-	txLimit
+// txCount is the setting that counts a transaction's locks, and so is undone
+// with them by a rollback to a savepoint. A lock that is taken twice counts
+// twice, until recountSQL corrects that.
+const txCount = "lockkit.locks"
+
+var (
+	txCountSQL = counterSQL(txCount)
+	// READ UNCOMMITTED is READ COMMITTED under another name.
+	oldSnapshotSQL   = qualify(`NOT @starts_with(` + settingSQL("transaction_isolation") + `, 'read')`)
+	halfOfTableSQL   = qualify(`((` + lockTableSQL + `) @/ 2)`)
+	plusSQL, overSQL = qualify(` @+ `), qualify(` @> `)
 )
 
-// READ UNCOMMITTED is READ COMMITTED under another name.
-const freshSnapshotsSQL = `starts_with(current_setting('transaction_isolation'), 'read')`
-
-// ifAllowedSQL evaluates then, only where nothing forbids a lock and also holds.
-func ifAllowedSQL(opts backend.TxOptions, also, then string) string {
-	allowed := `NOT pg_is_in_recovery()`
-	if !opts.AnyIsolation {
-		allowed += ` AND ` + freshSnapshotsSQL
+func (c txCall) limitSQL() string {
+	if c.MaxLocks == 0 {
+		return halfOfTableSQL
 	}
-	return `CASE WHEN ` + allowed + also + ` THEN ` + then + ` END`
+	return strconv.Itoa(min(c.MaxLocks, math.MaxInt32))
 }
 
-// refusalSQL is the outcome that forbids taking n locks here, or else txBusy.
-func refusalSQL(n int, opts backend.TxOptions) string {
-	sql := fmt.Sprintf(`CASE WHEN pg_is_in_recovery() THEN %d`, txReplica)
-	if !opts.AnyIsolation {
-		sql += fmt.Sprintf(` WHEN NOT %s THEN %d`, freshSnapshotsSQL, txIsolation)
+func (c txCall) newCountSQL() string { return txCountSQL + plusSQL + strconv.Itoa(len(c.locks)) }
+
+// refusals are the branches that forbid taking the locks.
+func (c txCall) refusals() string {
+	branches := when(onReplicaSQL, outReplica)
+	if !c.AnyIsolation {
+		branches += when(oldSnapshotSQL, outIsolation)
 	}
-	if opts.MaxLocks == 0 && n > 1 {
-		sql += fmt.Sprintf(` WHEN %d > %s / 2 THEN %d`, n, lockTableSQL, txLimit)
+	return branches + when(c.newCountSQL()+overSQL+c.limitSQL(), outLimit)
+}
+
+// effectsSQL lists what follows a grant.
+func (c txCall) effectsSQL() string {
+	return forTx.set(txCount, catalog+"concat("+c.newCountSQL()+")") + c.andLeaseSQL()
+}
+
+func (c txCall) andLeaseSQL() string {
+	if c.Lease == 0 {
+		return ""
 	}
-	return fmt.Sprintf(`%s ELSE %d END`, sql, txBusy)
+	return ", " + watchClientSQL(c.Lease, forTx)
 }
 
-// tryTxSQL is the uncontended path.
-func tryTxSQL(l backend.Lock, opts backend.TxOptions) string {
-	return `SELECT WHERE ` + ifAllowedSQL(opts, "", literalCall(fnTryTx, l))
+// afterGrant are the branches that follow the taking of the locks.
+func (c txCall) afterGrant() string {
+	if c.unproven {
+		return unlessShown(c.locks) + doing(c.effectsSQL())
+	}
+	return doing(c.effectsSQL())
 }
 
-// blockTxSQL waits without a bound, at no more cost than a hand-written lock.
-// It declines if the transaction has a timeout that would end the wait.
-func blockTxSQL(l backend.Lock, opts backend.TxOptions) string {
-	const noTimeouts = ` AND starts_with(current_setting('lock_timeout'), '0') AND starts_with(current_setting('statement_timeout'), '0')`
-	return `SELECT WHERE ` + ifAllowedSQL(opts, noTimeouts, literalCall(fnWaitTx, l)+` IS NOT NULL`)
+// selectSQL starts a statement that may wait. Inspect reads the comment. It
+// must not come first, where it would pass for a pinned session's.
+func (c txCall) selectSQL() string {
+	if c.Waited <= 0 {
+		return "SELECT "
+	}
+	return fmt.Sprintf("SELECT /* lockkit waited %d ms */ ", c.Waited.Milliseconds())
 }
 
-// liftTimeoutsSQL is a statement of its own, because a statement's timeout is
-// fixed when it starts. restoreTimeoutsSQL, which is always true, undoes it.
-func liftTimeoutsSQL(lockTimeoutMillis int64) string {
-	return fmt.Sprintf(`SELECT set_config('lockkit.statement', current_setting('statement_timeout'), true),
-	set_config('lockkit.lock', current_setting('lock_timeout'), true);
-SET LOCAL statement_timeout = 0; SET LOCAL lock_timeout = %d;
-`, lockTimeoutMillis)
+// fullSQL serves any call, and names any refusal.
+func (c txCall) fullSQL() string {
+	if len(c.locks) == 1 && c.Wait == 0 {
+		return outcomeSQL(c.refusals() + when("NOT "+literalCall(fnTryTx, c.locks[0]), outBusy) + c.afterGrant())
+	}
+	ops, keys := new(opList).add(opTry, c.locks...).arrays()
+	given := forTx.set("lockkit.ops", "'"+strings.Trim(ops, "{}")+"'") + ", " +
+		forTx.set("lockkit.keys", "'"+strings.Trim(keys, "{}")+"'") + ", " +
+		forTx.set(txOutcome, catalog+"concat(CASE"+c.refusals()+" ELSE 0 END)")
+	report := unlessBlockTookAll + c.afterGrant()
+	if c.Wait == 0 {
+		return "SELECT " + given + ";\n" + tryAllSQL + ";\n" + outcomeSQL(report)
+	}
+	return c.selectSQL() + liftStatementTimeoutSQL + ", " + forTx.set("lockkit.wait", quoted(timeoutMillis(c.Wait))) + ", " + given + ";\n" +
+		waitForAllSQL + ";\n" + outcomeSQL(when(restoreStatementTimeoutSQL+" IS NULL", outBusy)+report)
 }
 
-const restoreTimeoutsSQL = `textcat(set_config('statement_timeout', current_setting('lockkit.statement'), true),
-	set_config('lock_timeout', current_setting('lockkit.lock'), true)) IS NOT NULL`
+// txOutcome is the setting that carries an outcome into a block and out of it.
+const txOutcome = "lockkit.outcome"
 
-// waitTxSQL waits inside a block with a handler. That is a subtransaction, so
-// a timeout leaves the caller's transaction as it was.
-func waitTxSQL(l backend.Lock, opts backend.TxOptions) string {
-	return liftTimeoutsSQL(timeoutMillis(opts.Wait)) +
-		`DO $$BEGIN PERFORM ` + ifAllowedSQL(opts, "", literalCall(fnWaitTx, l)) + `; EXCEPTION WHEN lock_not_available THEN END$$;
-SELECT WHERE CASE WHEN ` + restoreTimeoutsSQL + ` THEN ` + ifAllowedSQL(opts, "", literalCall(fnTryTx, l)) + ` END`
-}
+// A block with a handler is a subtransaction, so giving up undoes the part that
+// was taken, leaves the transaction usable, and writes nothing to the server's log.
+var (
+	givenRowsSQL = qualify(`SELECT ` + intSQL(`@unnest(@string_to_array(`+settingSQL("lockkit.ops")+`, ','))`) + ` AS o, ` +
+		bigintSQL(`@unnest(@string_to_array(`+settingSQL("lockkit.keys")+`, ','))`) + ` AS k`)
+	allowedSQL = qualify(`@texteq(` + settingSQL(txOutcome) + `, '0')`)
+	tookAllSQL = forTx.set(txOutcome, quoted(int64(outDone)))
 
-// severalTxSQL takes all of locks in a subtransaction, so that giving up undoes
-// the part that was taken.
-//
-// The keys stay outside the block, because an error quotes the statement
-// inside it, and lib/pq hangs on an error of over 30,000 bytes.
-func severalTxSQL(locks []backend.Lock, opts backend.TxOptions) string {
-	list := new(opList).add(opTry, locks...)
-	ops, keys := list.arrays()
-	rows := rowsOf(`current_setting('lockkit.ops')`, `current_setting('lockkit.keys')`)
-	try := dispatch(list.calling(fnTryTx))
+	tryAllSQL = `DO $$BEGIN IF ` + allowedSQL + ` THEN
+	PERFORM FROM (` + givenRowsSQL + `) AS wanted WHERE NOT ` + callEach(fnTryTx) + ` LIMIT 1;
+	IF FOUND THEN RAISE lock_not_available; END IF;
+	PERFORM ` + tookAllSQL + `;
+END IF; EXCEPTION WHEN lock_not_available THEN END$$`
 
-	before, outcome := "", `current_setting('lockkit.outcome')::int`
-	take := `PERFORM FROM (` + rows + `) AS wanted WHERE NOT ` + try + ` LIMIT 1; IF FOUND THEN RAISE lock_not_available; END IF;`
-	if opts.Wait > 0 {
-		before, outcome = liftTimeoutsSQL(0), `CASE WHEN `+restoreTimeoutsSQL+` THEN `+outcome+` END`
-		bound := "" // one deadline for all the locks
-		if ms := timeoutMillis(opts.Wait); ms > 0 {
-			bound = fmt.Sprintf(`PERFORM set_config('lock_timeout',
-	greatest(1, %d - floor(extract(epoch FROM clock_timestamp() - statement_timestamp()) * 1000))::text, true);`, ms)
+	// waitForAllSQL has one deadline for all the locks.
+	waitForAllSQL = qualify(`DO $$DECLARE o int; k bigint; own @text := ` + settingSQL("lock_timeout") + `; BEGIN IF ` + allowedSQL + ` THEN
+	FOR o, k IN ` + givenRowsSQL + ` LOOP
+		CONTINUE WHEN ` + callEach(fnTryTx) + `;
+		PERFORM ` + forTx.set("lock_timeout", timeLeftSQL) + `, ` + callEach(fnWaitTx) + `;
+	END LOOP;
+	PERFORM ` + forTx.set("lock_timeout", "own") + `, ` + tookAllSQL + `;
+END IF; EXCEPTION WHEN lock_not_available THEN END$$`)
+	timeLeftSQL = qualify(`CASE WHEN @texteq(` + settingSQL("lockkit.wait") + `, '0') THEN '0' ELSE @concat(greatest(1, ` +
+		intSettingSQL("lockkit.wait") + ` @- (extract(epoch FROM @clock_timestamp() @- @statement_timestamp()) @* 1000)::bigint)) END`)
+
+	unlessBlockTookAll = qualify(fmt.Sprintf(` WHEN %[1]s @<> %d THEN %[1]s`, intSettingSQL(txOutcome), outDone))
+
+	// A statement's timeout is fixed when it starts, so it is lifted by the one before.
+	liftStatementTimeoutSQL = forTx.set("lockkit.statement", settingSQL("statement_timeout")) + ", " +
+		forTx.set("statement_timeout", "'0'")
+	restoreStatementTimeoutSQL = forTx.set("statement_timeout", settingSQL("lockkit.statement"))
+)
+
+// callEach calls fn on the lock in columns o and k, whatever its mode and form.
+func callEach(fn string) string {
+	return dispatch(func(op opcode) string {
+		if op&opRelease != 0 {
+			return ""
 		}
-		take = `DECLARE o int; k int8; BEGIN FOR o, k IN ` + rows + ` LOOP
-	CONTINUE WHEN ` + try + `; ` + bound + ` PERFORM ` + dispatch(list.calling(fnWaitTx)) + `;
-END LOOP; END;`
-	}
-	return fmt.Sprintf(`%sSET LOCAL lockkit.ops = '%s'; SET LOCAL lockkit.keys = '%s';
-DO $$BEGIN
-IF set_config('lockkit.outcome', (%s)::text, true) = '%d' THEN %s SET LOCAL lockkit.outcome = %d; END IF;
-EXCEPTION WHEN lock_not_available THEN SET LOCAL lockkit.outcome = %[5]d;
-END$$;
-%[8]s`, before, ops, keys, refusalSQL(len(locks), opts), txBusy, take, txGranted, rowsFor(outcome))
+		return fn
+	})
 }
+
+// recountSQL sets txCount from the lock table, and reports outDone if the locks fit after all.
+func (c txCall) recountSQL() string {
+	return fmt.Sprintf(recountFormat, len(c.locks), new(opList).add(opTry, c.locks...).literalRows(), c.limitSQL())
+}
+
+var (
+	recountFormat = qualify(`SELECT FROM (SELECT ` + forTx.set(txCount, `@concat(@count(*))`) + `,
+	%d @+ @count(*) FILTER (WHERE NOT ` + amongFormat + `) AS total FROM ` + ownLocksSQL + `) AS held WHERE total @<= %s`)
+
+	// amongFormat matches the pg_locks rows of the locks in some rows, by key and mode.
+	amongFormat = qualify(`((` + heldOpcodeSQL + `, ` + keyBitsSQL + `) @= ANY (%s)) IS TRUE`)
+	// heldOpcodeSQL is the opcode that tries the lock in a row of pg_locks.
+	heldOpcodeSQL = qualify(fmt.Sprintf(`(%s @+ CASE WHEN mode @= 'ShareLock' THEN %d ELSE 0 END)`, keyFormSQL, opShared))
+)

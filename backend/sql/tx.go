@@ -1,61 +1,88 @@
 package sqlbackend
 
 import (
-	"cmp"
 	"context"
-	"database/sql"
+	"database/sql/driver"
+	"errors"
 	"fmt"
+	"math"
+	"strings"
 
 	"github.com/lockkit/lockkit/backend"
+	"github.com/lockkit/lockkit/internal/sqlpool"
 )
 
 // LockTx implements [backend.Backend].
 func (b *Backend) LockTx(ctx context.Context, tx backend.Tx, locks []backend.Lock, opts backend.TxOptions) (bool, error) {
-	outcome, err := lockTx(ctx, tx, locks, opts)
-	if err != nil {
-		return false, cmp.Or(notPostgres(ctx, tx, err), explain(err))
-	}
-	switch outcome {
-	case txBusy:
-		return false, nil
-	case txGranted:
+	if len(locks) == 0 {
 		return true, nil
-	case txReplica:
-		return false, errReplica
-	case txIsolation:
-		return false, backend.ErrIsolation
-	case txLimit:
-		return false, fmt.Errorf("%w: %d in one request is over half of the server's lock table", backend.ErrLimit, len(locks))
 	}
-	return false, fmt.Errorf("%w: the transaction reported a row count of %d", errNotPostgres, outcome)
+	call := txCall{locks: locks, TxOptions: opts, unproven: !b.txLocksShown.Load()}
+	result, err := call.run(ctx, tx)
+	if err != nil {
+		return false, err
+	}
+	if result == outDone && call.unproven {
+		b.txLocksShown.Store(true)
+	}
+	return result.granted()
 }
 
-func lockTx(ctx context.Context, tx backend.Tx, locks []backend.Lock, opts backend.TxOptions) (txOutcome, error) {
-	ask := func(sql string) (txOutcome, error) {
-		rows, err := rowCount(tx.ExecContext(ctx, sql))
-		return txOutcome(rows), err
-	}
-	if len(locks) > 1 {
-		return ask(severalTxSQL(locks, opts))
-	}
-	statement := tryTxSQL
-	if opts.Wait > 0 {
-		statement = waitTxSQL
-	}
-	if opts.Wait == backend.Forever {
-		if outcome, err := ask(blockTxSQL(locks[0], opts)); err != nil || outcome != txBusy {
-			return outcome, err
+// run picks the cheapest statement that can serve the call.
+func (c txCall) run(ctx context.Context, tx backend.Tx) (outcome, error) {
+	switch one := len(c.locks) == 1; {
+	case c.unproven:
+	case c.isNewAndSmall() && c.Wait == 0:
+		return c.runNew(ctx, tx, c.tryNewSQL())
+	case c.isNewAndSmall() && one:
+		return c.runNew(ctx, tx, c.waitNewSQL())
+	case one && c.Wait == 0 && c.Tentative:
+		return ask(ctx, tx, c.tryOneSQL())
+	case one && c.Wait == backend.Forever:
+		if result, err := ask(ctx, tx, c.blockSQL()); result != outBusy || err != nil {
+			return result, err
 		}
 	}
-	if outcome, err := ask(statement(locks[0], opts)); err != nil || outcome != txBusy || opts.Tentative {
-		return outcome, err
-	}
-	return ask(rowsFor(refusalSQL(1, opts)))
+	return c.runFull(ctx, tx)
 }
 
-func rowCount(result sql.Result, err error) (int64, error) {
-	if err != nil {
-		return 0, err
+func (c txCall) runNew(ctx context.Context, tx backend.Tx, sql string) (outcome, error) {
+	result, err := ask(ctx, tx, sql)
+	switch {
+	case sqlState(err) == stateLockTimeout: // it can land just outside the block's handler
+		return outBusy, nil
+	case result != outBusy || err != nil || c.Tentative:
+		return result, err
 	}
-	return result.RowsAffected()
+	return ask(ctx, tx, outcomeSQL(when(onReplicaSQL, outReplica)))
 }
+
+func (c txCall) runFull(ctx context.Context, tx backend.Tx) (outcome, error) {
+	if result, err := ask(ctx, tx, c.fullSQL()); result != outLimit {
+		return result, err
+	}
+	if fits, err := ask(ctx, tx, c.recountSQL()); fits != outDone {
+		return outLimit, err
+	}
+	c.MaxLocks = math.MaxInt32 // the count may still pass the limit, by the locks that are held already
+	return ask(ctx, tx, c.fullSQL())
+}
+
+// ExplainBegin adds the library's own error to that of a BeginTx on this
+// backend's database. Some deployments refuse a transaction before any lock
+// statement could tell why.
+func (b *Backend) ExplainBegin(err error) error {
+	switch state := sqlState(err); {
+	case sqlpool.Closed(err):
+		return fmt.Errorf("%w: %w", backend.ErrClosed, err)
+	case state == stateNotSupported:
+		return fmt.Errorf("%w: the server seems to be a read replica (a hot standby): %w", backend.ErrUnsupported, err)
+	case state != "" && strings.Contains(err.Error(), "statement pooling"):
+		return fmt.Errorf("%w: the pooler is in statement mode: %w", backend.ErrUnsupported, err)
+	case errors.Is(err, driver.ErrBadConn):
+		return fmt.Errorf("beginning a transaction closed the connection, as a pooler in statement mode does: %w", err)
+	}
+	return fmt.Errorf("beginning a transaction: %w", err)
+}
+
+const stateNotSupported = "0A000"

@@ -1,6 +1,7 @@
 package fault
 
 import (
+	"database/sql"
 	"errors"
 	"strconv"
 	"strings"
@@ -8,6 +9,7 @@ import (
 	"time"
 
 	"github.com/lockkit/lockkit/advisory"
+	"github.com/lockkit/lockkit/backend"
 	"github.com/lockkit/lockkit/keys"
 	"github.com/lockkit/lockkit/test/testenv"
 )
@@ -101,4 +103,56 @@ func TestTableThatOthersFilledIsALimitToo(t *testing.T) {
 		s.wantHeld(contested)
 		s.wantKept(h)
 	}, "max_connections=100")
+}
+
+func TestManyCallsInOneTransactionStopShortOfTheServersTable(t *testing.T) {
+	t.Parallel()
+	onOwnServer(t, func(s *site, _ *testenv.Server) {
+		const half = 10 * 100 / 2
+		c := s.client(s.dsn)
+		tx := s.begin(c, sql.LevelDefault)
+		var err error
+		taken := int64(0)
+		for ; err == nil; taken++ {
+			err = c.LockTx(s.Context(), tx, key(taken))
+		}
+		if s.wantError("LockTx", err, advisory.ErrLimit); taken-1 != half {
+			s.Errorf("the transaction took %d locks, want %d", taken-1, half)
+		}
+		s.must(c.LockTx(s.Context(), tx, key(0)))
+		s.must(tx.Commit())
+	}, "max_connections=100", "max_locks_per_transaction=10")
+}
+
+func TestTransactionsLimitCountsDistinctLocksThatItStillHolds(t *testing.T) {
+	t.Parallel()
+	onEachDriver(t, func(s *site) {
+		u := s.txUser(s.dsn)
+		for _, wait := range []time.Duration{0, time.Minute, backend.Forever} {
+			tx, opts := u.begin(), backend.TxOptions{MaxLocks: 4, Wait: wait}
+			wantLimit := func(locks []backend.Lock) {
+				s.Helper()
+				_, err := u.b.LockTx(s.Context(), tx, locks, opts)
+				s.wantError("LockTx", err, advisory.ErrLimit)
+			}
+			first := opts
+			first.Disposable = true
+			u.lock(tx, exclusive(1), first)
+			for range 10 {
+				u.lock(tx, exclusive(2), opts)
+				u.lock(tx, exclusive(1, 2), opts)
+			}
+			s.exec(tx, `SAVEPOINT two`)
+			wantLimit(exclusive(3, 4, 5))
+			u.lock(tx, exclusive(2, 3, 4), opts)
+			wantLimit(exclusive(5))
+			wantLimit(guards(1))
+			s.exec(tx, `ROLLBACK TO two`)
+			u.lock(tx, exclusive(5, 6), opts)
+			s.exec(tx, `RELEASE two`)
+			wantLimit(exclusive(7))
+			s.wantHeld(1, 2, 5, 6)
+			s.must(tx.Commit())
+		}
+	})
 }

@@ -1,0 +1,80 @@
+package sqlbackend
+
+import (
+	"strconv"
+	"strings"
+)
+
+// The cheaper statements of the common calls. Each yields a row for a grant, and
+// none both for a busy lock and for a refusal.
+
+// fewLocks is how many locks are cheaper to try with a statement each than in a
+// block. No lock table is too small for them.
+const fewLocks = 4
+
+// isNewAndSmall reports whether nothing but a replica could refuse the call.
+func (c txCall) isNewAndSmall() bool {
+	return c.Disposable && len(c.locks) <= fewLocks && (c.MaxLocks == 0 || len(c.locks) <= c.MaxLocks)
+}
+
+// tryNewSQL needs no subtransaction, since the caller rolls back. Each statement
+// goes on only if the count shows that the one before it succeeded.
+func (c txCall) tryNewSQL() string {
+	var sql strings.Builder
+	for i, l := range c.locks {
+		effects, allowed := forTx.set(txCount, quoted(int64(i+1))), "NOT "+onReplicaSQL
+		if i > 0 {
+			sql.WriteString(";\n")
+			allowed = countIsSQL(i)
+		}
+		if i == len(c.locks)-1 {
+			effects += c.andLeaseSQL()
+		}
+		sql.WriteString("SELECT " + effects + " WHERE CASE WHEN " + allowed + " THEN " + literalCall(fnTryTx, l) + " END")
+	}
+	return sql.String()
+}
+
+func countIsSQL(n int) string {
+	return catalog + "texteq(" + catalog + "current_setting('" + txCount + "', true), '" + strconv.Itoa(n) + "')"
+}
+
+// waitNewSQL waits for one lock. Whatever can be is done or planned before the
+// wait, since what follows the grant delays every later holder too. A timeout
+// leaves the settings for the caller's rollback to undo.
+func (c txCall) waitNewSQL() string {
+	op, bits := encode(c.locks[0], opTry)
+	return c.selectSQL() + liftStatementTimeoutSQL + ", " + saveLockTimeoutSQL + ", " +
+		forTx.set("lock_timeout", quoted(timeoutMillis(c.Wait))) + ", " + forTx.set("lockkit.keys", quoted(bits)) + c.andLeaseSQL() +
+		waitForOneSQL[op]
+}
+
+var (
+	saveLockTimeoutSQL = forTx.set("lockkit.lock", settingSQL("lock_timeout"))
+
+	waitForOneSQL = func() (byOpcode [opcodes]string) {
+		for op := range opcodes {
+			byOpcode[op] = ";\nDO $$BEGIN PERFORM " + callOn(fnWaitTx, op, bigintSQL(settingSQL("lockkit.keys"))) + ", " +
+				forTx.set("lock_timeout", settingSQL("lockkit.lock")) + ", " + restoreStatementTimeoutSQL + ", " + forTx.set(txCount, "'1'") +
+				" WHERE NOT " + onReplicaSQL + "; EXCEPTION WHEN lock_not_available THEN END$$;\nSELECT WHERE " + countIsSQL(1)
+		}
+		return byOpcode
+	}()
+)
+
+// tryOneSQL is the uncontended path in the caller's own transaction.
+func (c txCall) tryOneSQL() string { return c.takeOneSQL("", literalCall(fnTryTx, c.locks[0])) }
+
+// blockSQL waits without a bound, and so needs no subtransaction. It declines
+// if the transaction has a timeout that would end the wait.
+func (c txCall) blockSQL() string {
+	return c.takeOneSQL(unlessTimeouts, literalCall(fnWaitTx, c.locks[0])+" IS NOT NULL")
+}
+
+var unlessTimeouts = when(qualify(`NOT (@texteq(`+settingSQL("lock_timeout")+`, '0') AND @texteq(`+settingSQL("statement_timeout")+`, '0'))`), outBusy)
+
+func (c txCall) takeOneSQL(declines, take string) string {
+	return c.selectSQL() + c.effectsSQL() + " WHERE CASE" + c.refusals() + declines + when(take, outDone) + isDoneSQL
+}
+
+var isDoneSQL = qualify(" END @= " + strconv.Itoa(int(outDone)))
