@@ -36,6 +36,8 @@ type Backend struct {
 	// own is where db's connections last led, and lent is where those given to
 	// LockConn did. A statement that finds the same there saves a survey.
 	own, lent atomic.Pointer[site]
+	// standby is the run of the last server that was refused as one.
+	standby   atomic.Pointer[string]
 	sightings sightings
 }
 
@@ -73,6 +75,9 @@ func New(db *sql.DB, opts ...Option) *Backend {
 		}
 		opt(b)
 	}
+	if b.dedicated {
+		b.pool.Dedicate()
+	}
 	return b
 }
 
@@ -88,7 +93,7 @@ func (b *Backend) Traits() (backend.Traits, error) {
 	if err := b.validate(); err != nil {
 		return backend.Traits{}, err
 	}
-	return backend.Traits{PoolSize: b.db.Stats().MaxOpenConnections, Dedicated: b.dedicated, NoTxLocks: true}, nil
+	return backend.Traits{PoolSize: b.pool.Size(), Dedicated: b.dedicated, NoTxLocks: true}, nil
 }
 
 // LockTx is refused: a named lock outlives its transaction.

@@ -1,6 +1,7 @@
 package mysqlbackend
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"errors"
@@ -26,7 +27,7 @@ type conn struct {
 	// ctx ends when the session is given up, and lets the driver leave a dead socket.
 	ctx          context.Context
 	stopWatching func()
-	sightings    *sightings
+	backend      *Backend
 
 	marker       string // as SQL
 	leaseSeconds int64
@@ -46,7 +47,7 @@ func (c *conn) Limits() backend.Limits { return backend.Limits{LockTable: 2 * ma
 
 // Origin implements [backend.Conn].
 func (c *conn) Origin() backend.Origin {
-	return backend.Origin{Server: c.site.id(), Promoted: c.site.promoted, Queued: c.queued}
+	return backend.Origin{Server: c.site.id, Promoted: c.site.promoted, Queued: c.queued}
 }
 
 // note remembers a loss.
@@ -78,7 +79,7 @@ func (c *conn) attempt(steps []step, run func() error) error {
 // Apply implements [backend.Conn].
 func (c *conn) Apply(free, try []backend.Lock, granted []bool) error {
 	if len(free)+len(try) == 0 {
-		return c.Renew()
+		return c.attempt(nil, c.heartbeat)
 	}
 	c.steps = c.plan(c.steps[:0], free, try)
 	steps := c.steps
@@ -124,42 +125,46 @@ func (c *conn) PID() (int, error) {
 	if c.pid != 0 {
 		return c.pid, nil
 	}
-	err := c.Renew()
+	err := c.attempt(nil, c.heartbeat)
 	return c.pid, err
 }
 
 // Renew implements [backend.Conn].
 func (c *conn) Renew() error {
 	return c.attempt(nil, func() error {
-		var (
-			same, writable bool
-			leaseSeconds   int64
-		)
-		err := c.conn.QueryRowContext(c.ctx, heartbeatSQL(c.marker)).Scan(&same, &writable, &leaseSeconds, &c.pid)
-		switch {
-		case err != nil:
-			return err
-		case !same || leaseSeconds != c.leaseSeconds:
-			return sessionLost(errMoved)
-		case !writable:
-			return sessionLost(errDemoted)
+		err := c.heartbeat()
+		// Only a survey notices a server that has become a replica but stayed writable.
+		if errors.Is(err, errDemoted) || err == nil && time.Since(c.surveyed) > min(surveyLife, c.lease()/2) {
+			c.surveyed = time.Now()
+			_, unfit := c.backend.surveyAndNote(c.ctx, c.conn)
+			if errors.Is(unfit, backend.ErrUnsupported) {
+				unfit = sessionLost(errDemoted)
+			}
+			err = cmp.Or(err, unfit)
 		}
-		return c.recheckRole()
+		if err != nil {
+			return err
+		}
+		return c.backend.checkHealth(c.ctx, c.conn, c.site)
 	})
 }
 
-// recheckRole notices a server that has become a replica, but stayed writable.
-func (c *conn) recheckRole() error {
-	if time.Since(c.surveyed) < min(surveyLife, c.lease()/2) {
-		return nil
+// heartbeat also learns the session's pid.
+func (c *conn) heartbeat() error {
+	var (
+		same, writable bool
+		leaseSeconds   int64
+	)
+	err := c.conn.QueryRowContext(c.ctx, heartbeatSQL(c.marker)).Scan(&same, &writable, &leaseSeconds, &c.pid)
+	switch {
+	case err != nil:
+		return err
+	case !same || leaseSeconds != c.leaseSeconds:
+		return sessionLost(errMoved)
+	case !writable:
+		return sessionLost(errDemoted)
 	}
-	c.surveyed = time.Now()
-	_, err := survey(c.ctx, c.conn)
-	if errors.Is(err, backend.ErrUnsupported) {
-		// Not wrapped: another session may well reach the primary.
-		return sessionLost(errors.New(err.Error()))
-	}
-	return err
+	return nil
 }
 
 func (c *conn) lease() time.Duration { return time.Duration(c.leaseSeconds) * time.Second }

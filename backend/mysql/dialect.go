@@ -15,6 +15,8 @@ type dialect struct {
 	schema string
 	// leaseAppliesSQL is false where another timeout would replace wait_timeout.
 	leaseAppliesSQL string
+	// replicasSQL counts the replicas that the account can see.
+	replicasSQL string
 	// selectInUTC begins a SELECT that no time zone affects.
 	selectInUTC string
 	// selectWithin begins a SELECT that the server ends after limit.
@@ -28,6 +30,7 @@ var mysql = &dialect{
 	oldest:          [3]int{8, 0, 26},
 	schema:          "performance_schema",
 	leaseAppliesSQL: "1",
+	replicasSQL:     "(SELECT COUNT(*) FROM information_schema.processlist WHERE command LIKE 'Binlog Dump%')",
 	selectInUTC:     "SELECT /*+ SET_VAR(time_zone='+00:00') */ ",
 	selectWithin: func(limit time.Duration) string {
 		return fmt.Sprintf("SELECT /*+ MAX_EXECUTION_TIME(%d) */ ", unitsIn(limit, time.Millisecond))
@@ -41,6 +44,7 @@ var mariaDB = &dialect{
 	schema:  "information_schema",
 	leaseAppliesSQL: "(@@in_transaction=0 OR " +
 		"@@idle_transaction_timeout+@@idle_readonly_transaction_timeout+@@idle_write_transaction_timeout=0)",
+	replicasSQL: "(SELECT variable_value FROM information_schema.global_status WHERE variable_name='SLAVES_CONNECTED')",
 	selectInUTC: "SET STATEMENT time_zone='+00:00' FOR SELECT ",
 	selectWithin: func(limit time.Duration) string {
 		// A little later, so that a wait at the gate ends without an error.

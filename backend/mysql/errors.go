@@ -32,7 +32,7 @@ var (
 	// Why a session that still answers is lost.
 	errInDoubt = errors.New("the server did not hold a lock that this session took")
 	errMoved   = errors.New("a proxy has moved it to another connection")
-	errDemoted = errors.New("the server has turned read-only, as a primary does when it is replaced")
+	errDemoted = errors.New("the server is no longer a writable primary")
 )
 
 func errCluster(kind string) error {
@@ -85,6 +85,9 @@ func stale(err error) bool {
 	// go-sql-driver/mysql hides the network's error behind this text.
 	return sqlpool.Interrupted(err) || err.Error() == "invalid connection" || n == codeMariaDBKilled || n == codeMySQLIdleTimeout
 }
+
+// standby reports whether the server was refused for not being the primary.
+func standby(err error) bool { return errors.Is(err, errReadOnly) || errors.Is(err, errReplica) }
 
 // explain adds the library's own error to that of a failed statement.
 func explain(err error) error {

@@ -49,7 +49,7 @@ func (c *conn) Inspect(ks []keys.Key) (entries []backend.Entry, err error) {
 		if err == nil {
 			entries, err = inspect(c.ctx, c.conn, c.site, ks)
 		}
-		c.sightings.mark(entries, now, time.Now())
+		c.backend.sightings.mark(entries, now, time.Now())
 		return err
 	})
 	return entries, err

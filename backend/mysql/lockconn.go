@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/lockkit/lockkit/backend"
+	"github.com/lockkit/lockkit/internal/sqlpool"
 	"github.com/lockkit/lockkit/keys"
 )
 
@@ -78,6 +79,9 @@ func (c *lentConn) lock(ctx, patient context.Context, opts backend.ConnOptions) 
 		switch err := c.surveyAndTry(patient); {
 		case errors.Is(err, errOwnLock) && opts.Pooled:
 			return false, nil
+		case standby(err) && opts.Pooled:
+			sqlpool.Destroy(c.conn) // the next connection may reach the primary
+			return false, err
 		case err != nil:
 			return false, err
 		}

@@ -28,20 +28,11 @@ func (b *Backend) Connect(ctx context.Context, lease time.Duration) (backend.Con
 	if err := b.findHome(ctx); err != nil {
 		return nil, err
 	}
-	var (
-		c        *conn
-		setAside []*sql.Conn
-	)
-	err := b.pool.Search(ctx, lease/2, func(pooled *sql.Conn) (verdict sqlpool.Verdict, err error) {
-		if c, err = b.pin(ctx, pooled, lease); errors.Is(err, errInUse) {
-			setAside = append(setAside, pooled)
-			return sqlpool.SetAside, err
-		}
-		return verdictOn(err, sqlpool.Keep), err
+	var c *conn
+	err := b.search(ctx, lease/2, sqlpool.Keep, func(pooled *sql.Conn) (err error) {
+		c, err = b.pin(ctx, pooled, lease)
+		return err
 	})
-	for _, pooled := range setAside {
-		_ = pooled.Close() // it is as it came
-	}
 	if err != nil {
 		return nil, err
 	}
@@ -49,30 +40,20 @@ func (b *Backend) Connect(ctx context.Context, lease time.Duration) (backend.Con
 	return c, nil
 }
 
-// verdictOn decides about a pooled connection whose statements ended with err.
-func verdictOn(err error, success sqlpool.Verdict) sqlpool.Verdict {
-	switch {
-	case err == nil:
-		return success
-	case stale(err) || cutShort(err):
-		return sqlpool.Retry
-	case errors.Is(err, errPostgres) || errors.Is(err, errNotMySQL):
-		return sqlpool.Return
-	}
-	return sqlpool.Discard // the next connection may reach the primary
-}
-
 // pin takes one round trip if pooled leads where the last connection did.
 func (b *Backend) pin(ctx context.Context, pooled *sql.Conn, lease time.Duration) (*conn, error) {
 	c := &conn{
 		ctx:          ctx,
-		sightings:    &b.sightings,
+		backend:      b,
 		marker:       "'" + namespace + "session:" + strings.ToLower(rand.Text()) + "'",
 		leaseSeconds: unitsIn(lease, time.Second),
 	}
 	if known := b.own.Load(); known.fresh() {
-		if err := c.start(pooled, known); !errors.Is(err, errInUse) {
-			return c, err
+		switch err := c.start(pooled, known); {
+		case err == nil:
+			return c, b.admit(pooled, known)
+		case !errors.Is(err, errInUse):
+			return nil, err
 		}
 	}
 	s, err := b.surveyOwn(ctx, pooled)
@@ -94,8 +75,11 @@ func (c *conn) start(pooled *sql.Conn, s *site) error {
 	if err != nil || s.keepsLease.Load() {
 		return err
 	}
-	if err = c.Renew(); errors.Is(err, errMoved) {
+	switch err = c.heartbeat(); {
+	case errors.Is(err, errMoved):
 		return errNoLease
+	case errors.Is(err, errDemoted):
+		return errReadOnly
 	}
 	s.keepsLease.Store(err == nil)
 	return err

@@ -12,18 +12,21 @@ import (
 	"github.com/lockkit/lockkit/internal/sqlpool"
 )
 
-// surveyLife is how long a survey is trusted. Every pin and heartbeat checks
-// read_only, so this bounds only how late other changes of role are noticed.
-const surveyLife = 10 * time.Second
-
-// maxStrays is how many new connections in a row must have run USE for that to be the pool's way.
-const maxStrays = 3
+const (
+	// surveyLife is how long a survey is trusted. Every pin and heartbeat checks
+	// read_only, so this bounds only how late other changes of role are noticed.
+	surveyLife = 10 * time.Second
+	// maxStrays is how many connections in a row must have run USE for that to
+	// be how the pool sets them up.
+	maxStrays = 3
+)
 
 var errStrayed = errors.New("the connection has changed its database with USE")
 
 // site is a database on a server that is fit for locks.
 type site struct {
 	*server
+	id       backend.ServerID
 	names    names
 	cleanSQL string
 	// keepsLease is set once a lease has been read back from there.
@@ -31,31 +34,41 @@ type site struct {
 }
 
 func (b *Backend) newSite(s *server, db database) *site {
-	return &site{server: s, names: namesIn(db, b.aliases), cleanSQL: cleanSQL(b.aliases)}
+	n := namesIn(db, b.aliases)
+	return &site{server: s, id: backend.ServerID(s.run + " " + n.prefix), names: n, cleanSQL: cleanSQL(b.aliases)}
 }
 
 func (s *site) fresh() bool { return s != nil && time.Since(s.surveyed) < surveyLife }
 
-func (s *site) id() backend.ServerID { return backend.ServerID(s.run + "/" + s.names.prefix) }
-
-// surveyOwn finds out where a connection of b's own pool leads, once home is known.
-func (b *Backend) surveyOwn(ctx context.Context, conn *sql.Conn) (*site, error) {
-	s, err := survey(ctx, conn)
-	if err != nil {
-		return nil, err
-	}
-	return b.settle(s), nil
-}
-
-// settle makes s the server of b's own pool. Locks there belong to the database
-// that the pool starts in, whatever USE has done to a connection since.
-func (b *Backend) settle(s *server) *site {
-	if before := b.own.Load(); before != nil {
-		s.promoted = s.promotedAfter(before.server)
-	}
-	found := b.newSite(s, *b.home.Load())
-	b.own.Store(found)
-	return found
+// search offers b's own connections to try, and ends with success once it returns nil.
+func (b *Backend) search(ctx context.Context, patience time.Duration, success sqlpool.Verdict, try func(*sql.Conn) error) error {
+	var setAside []*sql.Conn
+	defer func() {
+		for _, conn := range setAside {
+			_ = conn.Close() // it is as it came
+		}
+	}()
+	// After a failover the idle connections lead to the old primary, but a new one may not.
+	mayHaveMoved := b.pool.Current() != ""
+	return b.pool.Search(ctx, patience, func(conn *sql.Conn) (sqlpool.Verdict, error) {
+		switch err := try(conn); {
+		case err == nil:
+			return success, nil
+		case errors.Is(err, errInUse):
+			setAside = append(setAside, conn)
+			return sqlpool.SetAside, err
+		case errors.Is(err, errPostgres) || errors.Is(err, errNotMySQL):
+			return sqlpool.Return, err
+		case standby(err) && mayHaveMoved, errors.Is(err, errStrayed):
+			mayHaveMoved = false
+			b.pool.DiscardIdle()
+			return sqlpool.Retry, err
+		case stale(err) || cutShort(err) || errors.Is(err, sqlpool.ErrReplaced):
+			return sqlpool.Retry, err
+		default:
+			return sqlpool.Discard, err
+		}
+	})
 }
 
 // findHome sets b.home from a connection that has never run USE.
@@ -64,19 +77,27 @@ func (b *Backend) findHome(ctx context.Context) error {
 		return err
 	}
 	strays := 0
-	return b.pool.Search(ctx, 0, func(conn *sql.Conn) (sqlpool.Verdict, error) {
-		s, err := survey(ctx, conn)
+	return b.search(ctx, 0, sqlpool.Return, func(conn *sql.Conn) error {
+		s, err := b.surveyAndNote(ctx, conn)
 		if err != nil {
-			return verdictOn(err, sqlpool.Return), err
+			return err
 		}
 		if strays++; s.strayed && strays <= maxStrays {
-			b.pool.DiscardIdle()
-			return sqlpool.Retry, errStrayed
+			return errStrayed
 		}
 		b.home.CompareAndSwap(nil, &s.database)
-		b.settle(s)
-		return sqlpool.Return, nil
+		_, err = b.settle(conn, s)
+		return err
 	})
+}
+
+// surveyOwn finds out where a connection of b's own pool leads, once home is known.
+func (b *Backend) surveyOwn(ctx context.Context, conn *sql.Conn) (*site, error) {
+	s, err := b.surveyAndNote(ctx, conn)
+	if err != nil {
+		return nil, err
+	}
+	return b.settle(conn, s)
 }
 
 // surveyLent finds out where a caller's connection leads. Its locks belong to
@@ -103,17 +124,17 @@ func (b *Backend) surveyLent(ctx context.Context, conn *sql.Conn, patience time.
 	return found, nil
 }
 
-// borrow lends use a pooled connection that is fit for locks. use may be run again on another.
+// borrow lends use a pooled connection to the primary. use may be run again on another.
 func (b *Backend) borrow(ctx context.Context, use func(*sql.Conn, *site) error) error {
 	if err := b.findHome(ctx); err != nil {
 		return err
 	}
-	return b.pool.Search(ctx, 0, func(conn *sql.Conn) (sqlpool.Verdict, error) {
+	return b.search(ctx, 0, sqlpool.Return, func(conn *sql.Conn) error {
 		s, err := b.locate(ctx, conn)
-		if err == nil {
-			err = use(conn, s)
+		if err != nil {
+			return err
 		}
-		return verdictOn(err, sqlpool.Return), err
+		return use(conn, s)
 	})
 }
 
@@ -121,20 +142,12 @@ func (b *Backend) borrow(ctx context.Context, use func(*sql.Conn, *site) error) 
 func (b *Backend) locate(ctx context.Context, conn *sql.Conn) (*site, error) {
 	if known := b.own.Load(); known.fresh() {
 		var same sql.NullBool
-		if err := conn.QueryRowContext(ctx, selectSQL(known.sameServerSQL)).Scan(&same); err != nil || same.Bool {
-			return known, err
+		if err := conn.QueryRowContext(ctx, selectSQL(known.sameServerSQL)).Scan(&same); err != nil {
+			return nil, err
+		}
+		if same.Bool {
+			return known, b.admit(conn, known)
 		}
 	}
 	return b.surveyOwn(ctx, conn)
-}
-
-// Primary implements [backend.Backend].
-func (b *Backend) Primary(ctx context.Context) (backend.ServerID, error) {
-	if b.db.Stats().Idle > 0 {
-		_ = b.borrow(ctx, func(*sql.Conn, *site) error { return nil })
-	}
-	if s := b.own.Load(); s != nil {
-		return s.id(), nil
-	}
-	return "", nil
 }

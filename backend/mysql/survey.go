@@ -29,24 +29,13 @@ type server struct {
 
 	// promoted is when read_only was turned off, where the server tells.
 	promoted time.Time
-	// wasStandby says that it was, or that replication was stopped, at some time.
-	wasStandby bool
+	// stoppedReplicating says that it has been a replica in this run.
+	stoppedReplicating bool
+	replicas           int
 }
 
 // clock converts a local time to the server's microseconds.
 func (s *server) clock(t time.Time) int64 { return s.clockMicros + t.Sub(s.surveyed).Microseconds() }
-
-// promotedAfter refines promoted by what the last survey found.
-func (s *server) promotedAfter(before *server) time.Time {
-	switch {
-	case before.run == s.run && (s.promoted.IsZero() || s.surveyed.Sub(before.surveyed) < 2*surveyLife):
-		// Some tools turn read_only off again and again, which promotes nothing.
-		return before.promoted
-	case s.promoted.IsZero() && s.wasStandby:
-		return s.surveyed
-	}
-	return s.promoted
-}
 
 const (
 	// UUID_SHORT is the server's start time plus a counter, and far cheaper than
@@ -58,7 +47,8 @@ const (
 	narrowSQL = "LENGTH('a')=1"
 )
 
-// survey refuses a server on which a lock could be granted twice.
+// survey refuses a server on which a lock could be granted twice. For a standby
+// it returns the server too.
 func survey(ctx context.Context, conn *sql.Conn) (*server, error) {
 	var version string
 	if err := conn.QueryRowContext(ctx, selectSQL("version()")).Scan(&version); err != nil {
@@ -74,7 +64,7 @@ func survey(ctx context.Context, conn *sql.Conn) (*server, error) {
 	s := &server{dialect: d}
 	for _, read := range []func(context.Context, *sql.Conn) error{s.readIdentity, s.refuseClusters, s.readRole} {
 		if err := read(ctx, conn); err != nil {
-			return nil, err
+			return s, err
 		}
 	}
 	return s, nil
@@ -121,8 +111,8 @@ func (s *server) readIdentity(ctx context.Context, conn *sql.Conn) error {
 	)
 	// Uptime and UNIX_TIMESTAMP both count from the statement's start, so their difference is exact.
 	run := "HEX(CONCAT_WS('/',@@global.hostname,@@global.port,@@global.datadir,CAST(UNIX_TIMESTAMP()-" + s.dialect.statusSQL("UPTIME") + " AS SIGNED)))"
-	statement := s.dialect.selectInUTC + strings.Join([]string{narrowSQL, writableSQL, fingerprintSQL, databaseSQL, run, clockSQL}, ",") + " LIMIT 1"
-	err := conn.QueryRowContext(ctx, statement).Scan(&narrow, &writable, &fingerprint, &databaseHex, &s.run, &s.clockMicros)
+	statement := s.dialect.selectInUTC + strings.Join([]string{narrowSQL, writableSQL, fingerprintSQL, databaseSQL, run, s.dialect.replicasSQL, clockSQL}, ",") + " LIMIT 1"
+	err := conn.QueryRowContext(ctx, statement).Scan(&narrow, &writable, &fingerprint, &databaseHex, &s.run, &s.replicas, &s.clockMicros)
 	s.surveyed = time.Now()
 	switch {
 	case err != nil:
@@ -193,7 +183,7 @@ func (s *server) readMariaDBRole(ctx context.Context, conn *sql.Conn) error {
 	if status["slaves_running"] != "0" {
 		return errReplica
 	}
-	s.wasStandby = status["com_stop_slave"] != "0" || status["com_stop_all_slaves"] != "0"
+	s.stoppedReplicating = status["com_stop_slave"] != "0" || status["com_stop_all_slaves"] != "0"
 	return nil
 }
 
