@@ -77,11 +77,11 @@ func (b *Backend) settle(conn *sql.Conn, s *server) (*site, error) {
 	if err := b.admit(conn, found); err != nil {
 		return found, err
 	}
+	standby := b.standby.Load() // before own, which is stored before this is cleared
 	var before *server
 	if own := b.own.Load(); own != nil {
 		before = own.server
 	}
-	standby := b.standby.Load()
 	seenAsStandby := standby != nil && *standby == s.run
 	s.promoted = promotion(before, s, seenAsStandby)
 	b.own.Store(found)

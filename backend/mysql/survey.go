@@ -110,7 +110,8 @@ func (s *server) readIdentity(ctx context.Context, conn *sql.Conn) error {
 		databaseHex      sql.NullString
 	)
 	// Uptime and UNIX_TIMESTAMP both count from the statement's start, so their difference is exact.
-	run := "HEX(CONCAT_WS('/',@@global.hostname,@@global.port,@@global.datadir,CAST(UNIX_TIMESTAMP()-" + s.dialect.statusSQL("UPTIME") + " AS SIGNED)))"
+	run := "CONCAT(CONVERT(CONCAT(@@global.hostname,':',@@global.port) USING ascii),' #',@@global.server_id,' started ',CAST(UNIX_TIMESTAMP()-" +
+		s.dialect.statusSQL("UPTIME") + " AS SIGNED))"
 	statement := s.dialect.selectInUTC + strings.Join([]string{narrowSQL, writableSQL, fingerprintSQL, databaseSQL, run, s.dialect.replicasSQL, clockSQL}, ",") + " LIMIT 1"
 	err := conn.QueryRowContext(ctx, statement).Scan(&narrow, &writable, &fingerprint, &databaseHex, &s.run, &s.replicas, &s.clockMicros)
 	s.surveyed = time.Now()
