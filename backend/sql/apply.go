@@ -28,10 +28,8 @@ func (c *conn) Apply(release, try []backend.Lock, granted []bool) error {
 	}, release, try)
 }
 
-// apply leaves out c.ctx: lib/pq starts a goroutine for each call that can be
-// cancelled, and this is the hot path.
 func (c *conn) apply(release, try []backend.Lock, granted []bool) error {
-	ctx, n := context.Background(), len(release)+len(try)
+	ctx, n := c.quickCtx, len(release)+len(try)
 	if n == 0 {
 		_, err := c.pooled.ExecContext(ctx, pingSQL)
 		return err
@@ -56,21 +54,24 @@ func (c *conn) apply(release, try []backend.Lock, granted []bool) error {
 
 // applyArrays serves a batch of any size with one statement.
 func (c *conn) applyArrays(ctx context.Context, release, try []backend.Lock) error {
-	stmt, err := c.prepared(&c.stmts.batch, batchSQL)
-	if err != nil {
-		return err
+	if c.stmts.batch == nil {
+		stmt, err := c.pooled.PrepareContext(ctx, batchSQL)
+		if err != nil {
+			return err
+		}
+		c.stmts.batch = stmt
 	}
 	c.batch.reset()
 	ops, keys := c.batch.add(opRelease, release...).add(opTry, try...).arrays()
 	var answer string
-	if err := stmt.QueryRowContext(ctx, ops, keys).Scan(&answer); err != nil {
+	if err := c.stmts.batch.QueryRowContext(ctx, ops, keys).Scan(&answer); err != nil {
 		return err
 	}
-	if len(answer) != 2*len(c.results)+1 {
+	if len(answer) != len(c.results) {
 		return fmt.Errorf("the server answered %d locks with %d bytes", len(c.results), len(answer))
 	}
 	for i := range c.results {
-		c.results[i] = answer[2*i+1] == 't'
+		c.results[i] = answer[i] == 't'
 	}
 	return nil
 }

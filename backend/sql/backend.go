@@ -15,6 +15,8 @@ package sqlbackend
 import (
 	"database/sql"
 	"fmt"
+	"strings"
+	"sync"
 	"sync/atomic"
 
 	"github.com/lockkit/lockkit/backend"
@@ -23,12 +25,13 @@ import (
 
 // Backend is a [backend.Backend] on a *sql.DB.
 type Backend struct {
-	db   *sql.DB
-	pool *sqlpool.Pool
-	options
-	// limits is what the last session saw. A pin that finds it unchanged saves
-	// the round trips of reading it.
-	limits atomic.Pointer[backend.Limits]
+	db        *sql.DB
+	pool      *sqlpool.Pool
+	dedicated bool
+	nameSQL   string
+	onLibPQ   func() bool
+	// known is what the last session that was examined found.
+	known atomic.Pointer[facts]
 	// These are set once a lock of LockTx, or of LockConn, has been seen in the lock table.
 	txLocksShown, connLocksShown atomic.Bool
 }
@@ -38,7 +41,13 @@ var _ backend.Backend = (*Backend)(nil)
 // New returns a backend that borrows connections from db. It does no I/O and
 // never closes db.
 func New(db *sql.DB, opts ...Option) *Backend {
-	return &Backend{db: db, pool: sqlpool.New(db, explainConnect), options: newOptions(opts)}
+	o := newOptions(opts)
+	b := &Backend{db: db, pool: sqlpool.New(db, explainConnect), dedicated: o.dedicated, nameSQL: nameSQL(o.identity)}
+	b.onLibPQ = sync.OnceValue(func() bool { return strings.TrimPrefix(fmt.Sprintf("%T", db.Driver()), "*") == "pq.Driver" })
+	if o.dedicated {
+		b.pool.Dedicate()
+	}
+	return b
 }
 
 // Traits implements [backend.Backend].
@@ -46,5 +55,5 @@ func (b *Backend) Traits() (backend.Traits, error) {
 	if b == nil || b.db == nil {
 		return backend.Traits{}, fmt.Errorf("%w: the database (*sql.DB) is nil", backend.ErrInvalid)
 	}
-	return backend.Traits{PoolSize: b.db.Stats().MaxOpenConnections, Dedicated: b.dedicated}, nil
+	return backend.Traits{PoolSize: b.pool.Size(), Dedicated: b.dedicated}, nil
 }

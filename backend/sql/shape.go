@@ -3,6 +3,7 @@ package sqlbackend
 import (
 	"context"
 	"database/sql"
+	"slices"
 
 	"github.com/lockkit/lockkit/backend"
 	"github.com/lockkit/lockkit/internal/sqlpool"
@@ -25,6 +26,12 @@ type shape struct {
 	n   int
 }
 
+// uniform reports whether all the locks have one mode and one form of key. Mixed
+// shapes are so many that they would crowd pg_stat_statements.
+func (s shape) uniform() bool {
+	return !slices.ContainsFunc(s.ops[:s.n], func(op opcode) bool { return op|opRelease != s.ops[0]|opRelease })
+}
+
 // applyShaped fills c.results, unless it reports that the arrays must be used.
 func (c *conn) applyShaped(ctx context.Context, release, try []backend.Lock) (done bool, err error) {
 	var (
@@ -37,6 +44,9 @@ func (c *conn) applyShaped(ctx context.Context, release, try []backend.Lock) (do
 			s.ops[s.n], args[s.n] = encode(last, [...]opcode{opRelease, opTry}[action])
 			s.n++
 		}
+	}
+	if !s.uniform() {
+		return false, nil
 	}
 	stmt, err := c.statementFor(s)
 	var rows int64
@@ -69,7 +79,7 @@ func (c *conn) statementFor(s shape) (*sql.Stmt, error) {
 	if c.shapeUses[s]++; c.shapeUses[s] <= prepareAfter {
 		return nil, nil
 	}
-	stmt, err := c.pooled.PrepareContext(c.ctx, shapedSQL(s))
+	stmt, err := c.pooled.PrepareContext(c.quickCtx, shapedSQL(s))
 	if err == nil {
 		c.stmts.shaped[s] = stmt
 	}

@@ -9,105 +9,108 @@ import (
 	"github.com/lockkit/lockkit/keys"
 )
 
-// The statements of a pinned connection.
+// The statements of a pinned connection. Keys and times appear only as
+// constants of a SELECT, so pg_stat_statements counts a fixed set.
 
 const (
-	lockTableSQL = `current_setting('max_locks_per_transaction')::int8 *
-	(current_setting('max_connections')::int8 + current_setting('max_prepared_transactions')::int8)`
-	deadlockMillisSQL = `(extract(epoch FROM current_setting('deadlock_timeout')::interval) * 1000)::int8`
-	holdsLocksSQL     = `EXISTS (SELECT FROM pg_locks WHERE locktype = 'advisory' AND pid = pg_backend_pid())`
-
-	factsSQL = tag + `SELECT pg_backend_pid(), pg_is_in_recovery(), ` + holdsLocksSQL + `, ` +
-		lockTableSQL + `, ` + deadlockMillisSQL
-
-	// pinnedSettingsSQL lists what a pin changes, in the order of lockkit.saved.
-	pinnedSettingsSQL = `'{statement_timeout,lock_timeout,idle_in_transaction_session_timeout,plan_cache_mode,` +
-		`application_name,client_connection_check_interval,transaction_timeout}'::text[]`
-
-	heartbeatSQL = tag + `COMMIT AND CHAIN`
-	pingSQL      = tag + `;`
-	probeSQL     = `SELECT 1`
+	// pingSQL is not empty, since bun's driver fails an empty statement.
+	pingSQL  = tag + `SELECT`
+	probeSQL = `SELECT 1`
+	clockSQL = tag + `SELECT (extract(epoch FROM ` + catalog + `clock_timestamp()) OPERATOR(` + catalog + `*) 1000000.0)::bigint`
 )
 
-// pinSQL opens the transaction and sets the lease. It yields a row only if the
-// session is fit for use and its limits are the known ones.
-//
-// The settings are session-level and committed at once. SET LOCAL would be
-// undone by an error, and the lease with it. The old values wait in
-// lockkit.saved, and a connection that cannot restore them is destroyed.
-// client_connection_check_interval takes a killed process out of a lock's
-// queue; not every platform has it. transaction_timeout came with version 17.
-func pinSQL(lease time.Duration, known backend.Limits) string {
-	return fmt.Sprintf(tag+`BEGIN ISOLATION LEVEL READ COMMITTED;
-SELECT set_config('lockkit.saved', ARRAY(SELECT current_setting(unnest(`+pinnedSettingsSQL+`), true))::text, false);
-SET statement_timeout = 0; SET lock_timeout = 0; SET idle_in_transaction_session_timeout = %d;
-SET plan_cache_mode = force_generic_plan;
-SELECT CASE WHEN current_setting('application_name') = '' THEN set_config('application_name', 'lockkit', false) END,
-	CASE WHEN strpos(version(), 'linux') > 0 THEN set_config('client_connection_check_interval', '500', false) END,
-	CASE WHEN current_setting('transaction_timeout', true) <> '0' THEN set_config('transaction_timeout', '0', false) END;
-COMMIT AND CHAIN;
-SELECT WHERE `+lockTableSQL+` = %d AND `+deadlockMillisSQL+` = %d AND NOT pg_is_in_recovery() AND NOT `+holdsLocksSQL,
-		timeoutMillis(lease), known.LockTable, known.DeadlockTimeout.Milliseconds())
+// replicaMark is a setting that does not exist. Asking for it is the cheapest
+// way for a SELECT to fail, with an error that names it.
+const replicaMark = "lockkit.refuses_a_replica"
+
+// onPrimarySQL is condition, but fails on a replica. A load balancer may send
+// one statement there, though the pin went to the primary.
+func onPrimarySQL(condition string) string {
+	return `CASE WHEN ` + catalog + `pg_is_in_recovery() THEN ` + catalog + `current_setting('` + replicaMark + `') IS NULL
+	ELSE ` + condition + ` END`
 }
 
-// unpinSQL resets each setting, and sets it only if the application had too:
-// a setting that is merely set to its default would stop following the
-// server's configuration.
-const unpinSQL = `SELECT set_config(name, saved, false)
-FROM unnest(` + pinnedSettingsSQL + `, current_setting('lockkit.saved')::text[]) AS s(name, saved)
-WHERE CASE WHEN saved IS NOT NULL THEN set_config(name, NULL, false) <> saved END;
-RESET lockkit.saved;
-COMMIT`
-
-const releaseAllSQL = `SELECT pg_advisory_unlock_all(); `
-
-// batchSQL answers with one boolean per opcode, as "{t,f,…}".
-var batchSQL = tag + `SELECT ARRAY(SELECT ` + dispatch(sessionFn) + ` FROM (` + rowsOf("$1", "$2") + `) AS batch)::text`
+// batchSQL answers with a letter for each opcode, t or f.
+var batchSQL = tag + `SELECT ` + catalog + `array_to_string(ARRAY(SELECT ` + dispatch(sessionFn) +
+	` FROM (` + rowsOf("$1", "$2") + `) AS batch), '') WHERE ` + onPrimarySQL("true")
 
 // shapedSQL has a column for each call, made from left to right. For a single
-// call, like singleLiteralSQL, it yields a row if that returned true.
+// call, like singleSQL, it yields a row if that returned true.
 func shapedSQL(s shape) string {
 	calls := make([]string, s.n)
 	for i, op := range s.ops[:s.n] {
-		calls[i] = callOn(sessionFn(op), op, fmt.Sprintf("$%d::int8", i+1))
+		calls[i] = callOn(sessionFn(op), op, fmt.Sprintf("$%d::bigint", i+1))
 	}
 	if s.n == 1 {
-		return tag + `SELECT WHERE ` + calls[0]
+		return tag + singleSQL(s.ops[0], calls[0])
 	}
-	return tag + `SELECT ` + strings.Join(calls, ", ")
+	return tag + `SELECT ` + strings.Join(calls, ", ") + ` WHERE ` + onPrimarySQL("true")
+}
+
+// singleSQL yields a row if call, which does op, returns true. A release needs
+// no check for a replica, where it returns false.
+func singleSQL(op opcode, call string) string {
+	if op&opRelease == 0 {
+		call = onPrimarySQL(call)
+	}
+	return `SELECT WHERE ` + call
 }
 
 func singleLiteralSQL(op opcode, l backend.Lock) string {
-	return tag + `SELECT WHERE ` + literalCall(sessionFn(op), l)
+	return tag + singleSQL(op, literalCall(sessionFn(op), l))
 }
 
-// waitSQL yields a row if l was won.
+// waitFormat yields a row if the lock was won.
 //
 // A blocking pg_advisory_lock can time out and still be granted, so the wait
 // is for the transaction-level lock, which a timeout always undoes; the
 // session-level try is then certain. The handler keeps the server's log quiet.
 // The commit drops the last slice's snapshot, which CREATE INDEX CONCURRENTLY
-// may be waiting for. The tag lets Inspect see through the slices.
-func waitSQL(l backend.Lock, d, waited time.Duration) string {
-	return fmt.Sprintf(`/* lockkit waited %d ms */ COMMIT AND CHAIN; SET LOCAL lock_timeout = %d;
+// may be waiting for. The comment lets Inspect see through the slices.
+// client_connection_check_interval takes a killed process out of the queue; not
+// every platform has it.
+var waitFormat = tag + chainSQL + qualify(`;
+/* lockkit waited %d ms */ SELECT @set_config('lock_timeout', '%d', true), @set_config('lockkit.key', '%d', true),
+	CASE WHEN @strpos(@version(), 'linux') @> 0 THEN @set_config('client_connection_check_interval', '500', true) END;
 DO $$BEGIN PERFORM %s; EXCEPTION WHEN lock_not_available OR query_canceled THEN END$$;
-SELECT WHERE %s`, waited.Milliseconds(), timeoutMillis(d), literalCall(fnWaitTx, l), literalCall(fnTry, l))
+%s`)
+
+// waitKeySQL calls the type's input function, because a cast from text can be redefined.
+var waitKeySQL = qualify(`@int8in(@textout(@current_setting('lockkit.key')))`)
+
+func waitSQL(l backend.Lock, d, waited time.Duration) string {
+	op, bits := encode(l, opTry)
+	return fmt.Sprintf(waitFormat, max(0, waited.Milliseconds()), timeoutMillis(d), bits,
+		callOn(fnWaitTx, op, waitKeySQL), singleSQL(op, literalCall(fnTry, l)))
 }
 
-// interruptSQL looks at pid twice. The pg_locks row proves that it is the wait
+// interruptFormat looks at pid twice. The lock's row proves that it is the wait
 // that was meant; the last check narrows the gap in which it may be granted.
+var interruptFormat = tag + qualify(`SELECT CASE WHEN @cardinality(@pg_blocking_pids(pid)) @> 0 THEN @pg_cancel_backend(pid) END
+FROM @pg_lock_status() WHERE pid @= %d AND NOT granted AND `+isAdvisorySQL+` AND %s`)
+
 func interruptSQL(pid int, k keys.Key) string {
-	return fmt.Sprintf(tag+`SELECT CASE WHEN cardinality(pg_blocking_pids(pid)) > 0 THEN pg_cancel_backend(pid) END
-FROM pg_locks WHERE pid = %d AND NOT granted AND %s`, pid, locksOnSQL(keyList(k).literalRows()))
+	return fmt.Sprintf(interruptFormat, pid, onKeysSQL([]keys.Key{k}))
 }
+
+// recoverSQL starts a new transaction after a failed statement.
+var recoverSQL = tag + `ROLLBACK AND CHAIN; ` + liftSQL
+
+var repairFormat = recoverSQL + fmt.Sprintf(qualify(`;
+SELECT %s FROM (
+	SELECT CASE WHEN mode @= 'ShareLock' THEN %d ELSE %d END @+ %s AS o, %s AS k FROM %s
+	INTERSECT %%s
+) AS held`), dispatch(sessionFn), opRelease|opShared, opRelease, keyFormSQL, keyBitsSQL, sessionLocksSQL)
 
 // repairSQL follows a failed statement, which keeps the session locks that it
 // took. It frees whichever of touched are held, so it is safe to repeat.
-func repairSQL(touched *opList) string {
-	return fmt.Sprintf(tag+`ROLLBACK AND CHAIN;
-SELECT %s FROM (
-	SELECT %d + (mode = 'ShareLock')::int * %d + %s AS o, %s AS k
-	FROM pg_locks WHERE locktype = 'advisory' AND pid = pg_backend_pid()
-) AS held WHERE ((o, k) IN (%s)) IS TRUE`,
-		dispatch(sessionFn), opRelease, opShared, keyFormSQL, keyBitsSQL, touched.literalRows())
+func repairSQL(touched []backend.Lock) string {
+	if len(touched) == 0 {
+		return recoverSQL
+	}
+	return fmt.Sprintf(repairFormat, new(opList).add(opRelease, touched...).literalRows())
 }
+
+// lockTableSQL is the number of locks that the server has room for.
+var lockTableSQL = qualify(`((@int8in(@textout(@current_setting('max_connections'))) @+
+	@int8in(@textout(@current_setting('max_prepared_transactions')))) @* @int8in(@textout(@current_setting('max_locks_per_transaction'))))`)

@@ -8,24 +8,12 @@ import (
 	"github.com/lockkit/lockkit/keys"
 )
 
-// sliceGap is the longest pause after which a wait still continues the last one.
-const sliceGap = 100 * time.Millisecond
-
 // Wait implements [backend.Conn].
-func (c *conn) Wait(l backend.Lock, d, _ time.Duration) (bool, error) {
-	last := &c.lastWait
-	if last.lock != l || time.Since(last.ended) > sliceGap {
-		last.lock, last.began = l, time.Now()
-	}
+func (c *conn) Wait(l backend.Lock, d, waited time.Duration) (bool, error) {
 	c.afterWait = true
-	rows, err := sqlpool.RowCount(c.pooled.ExecContext(c.ctx, waitSQL(l, d, time.Since(last.began))))
-	if err == nil && rows == 1 {
-		last.ended = time.Time{}
-		return true, nil
-	}
-	last.ended = time.Now()
+	rows, err := sqlpool.RowCount(c.pooled.ExecContext(c.ctx, waitSQL(l, d, waited)))
 	if err == nil {
-		return false, nil
+		return rows == 1, nil
 	}
 	if err := c.repair(err, l); err != nil {
 		return false, err
@@ -40,7 +28,7 @@ func (c *conn) Wait(l backend.Lock, d, _ time.Duration) (bool, error) {
 // Interrupt implements [backend.Conn].
 func (c *conn) Interrupt(pid int, k keys.Key) error {
 	return c.attempt(func() error {
-		_, err := c.pooled.ExecContext(c.ctx, interruptSQL(pid, k))
+		_, err := c.pooled.ExecContext(c.quickCtx, interruptSQL(pid, k))
 		return err
 	})
 }

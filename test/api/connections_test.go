@@ -155,7 +155,7 @@ func TestLockConnectionsAreRecognisable(t *testing.T) {
 			locker := newLocker(d.T, testenv.Open(d, d.driver, testenv.WithParam(d.dsn, "application_name", application)))
 			lock := d.lock(locker, advisory.Name("job"))
 			entries, err := locker.Inspect(d.ctx)
-			if must(d, err); len(entries) != 1 || entries[0].Application != want || entries[0].Name != "job" {
+			if must(d, err); len(entries) != 1 || !strings.HasPrefix(entries[0].Application, want+" ") || entries[0].Name != "job" {
 				d.Fatalf("got %+v, want the lock \"job\" held by %q", entries, want)
 			}
 			var query string

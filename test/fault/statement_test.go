@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -11,19 +12,26 @@ import (
 	"github.com/lockkit/lockkit/test/testenv"
 )
 
-// shadow returns a DSN whose sessions find a function with this body before
-// the server's own, which makes a chosen statement fail every time.
+// shadow replaces one of the server's own functions in this database, until the
+// test ends. The body may call the original, whose name then begins with real_.
 func (s *site) shadow(signature, body string) (dsn string) {
-	s.create(`CREATE SEQUENCE scratch.calls; CREATE FUNCTION scratch.` + signature + ` LANGUAGE plpgsql AS $$BEGIN ` + body + ` END$$`)
-	return testenv.WithParam(s.dsn, "search_path", "scratch,pg_catalog")
+	call, _, _ := strings.Cut(signature, " RETURNS ")
+	name, _, _ := strings.Cut(call, "(")
+	s.exec(s.admin, `ALTER FUNCTION pg_catalog.`+call+` RENAME TO real_`+name+`;
+		CREATE FUNCTION pg_catalog.`+signature+` LANGUAGE plpgsql AS $$BEGIN `+body+` END$$`)
+	s.Cleanup(func() {
+		s.exec(s.admin, `DROP FUNCTION pg_catalog.`+call+`; ALTER FUNCTION pg_catalog.real_`+call+` RENAME TO `+name)
+	})
+	return s.dsn
 }
 
 const poisoned int64 = 99
 
 // afterPoisonedTry returns a DSN on which a try for the poisoned key takes it and then does action.
 func (s *site) afterPoisonedTry(action string) (dsn string) {
+	s.create(`CREATE SEQUENCE scratch.calls`)
 	return s.shadow(`pg_try_advisory_lock(k bigint) RETURNS boolean`, fmt.Sprintf(`
-		IF NOT pg_catalog.pg_try_advisory_lock(k) THEN RETURN false; END IF;
+		IF NOT real_pg_try_advisory_lock(k) THEN RETURN false; END IF;
 		IF k = %d THEN %s; END IF;
 		RETURN true;`, poisoned, action))
 }
@@ -111,7 +119,7 @@ func TestRepeatedCancelsHarmNoHolderAndNoWaiter(t *testing.T) {
 			return viaLock.once(context.Background(), c, key(spare))
 		}, func() error {
 			time.Sleep(20 * time.Millisecond)
-			_, err := s.admin.Exec(`SELECT pg_cancel_backend(pid)` + otherSessions + ` AND application_name = 'lockkit'`)
+			_, err := s.admin.Exec(`SELECT pg_cancel_backend(pid)` + otherSessions + ` AND application_name LIKE 'lockkit %'`)
 			return err
 		})
 		s.stillWaiting(3*heartbeat, behindLock, behindSession)

@@ -15,7 +15,7 @@ func (s *site) wantYoungTransactions() {
 	const bound = 2*heartbeat + slack
 	for end := time.Now().Add(bound + heartbeat); time.Now().Before(end); time.Sleep(250 * time.Millisecond) {
 		oldest := time.Duration(ask[int64](s, `SELECT (extract(epoch FROM max(clock_timestamp() - coalesce(xact_start, now()))) * 1e9)::int8`+
-			otherSessions+` AND application_name = 'lockkit'`))
+			otherSessions+` AND application_name LIKE 'lockkit %'`))
 		if oldest > bound {
 			s.Fatalf("a lock connection's transaction is %v old", oldest)
 		}
