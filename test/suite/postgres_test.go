@@ -55,9 +55,7 @@ func TestPostgres(t *testing.T) {
 			runOn(t, db)
 		})
 	})
-	onBothDriversAtOnce(t, func(t *testing.T, driver string) {
-		runOn(t, openPool(t, driver, pgtest.DSN(t)))
-	})
+	onBothDriversAtOnce(t, runWithStandbys)
 }
 
 // ordinaryRole returns dsn for a new role with no privileges and a strict default isolation.
