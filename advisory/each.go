@@ -1,58 +1,77 @@
 package advisory
 
 import (
-	"cmp"
 	"context"
+	"slices"
+	"time"
 
+	"github.com/lockkit/lockkit/internal/acquire"
 	"github.com/lockkit/lockkit/internal/mux"
 )
 
 // TryEach tries all of r's locks in one round trip and keeps whichever are
 // free, each with an owner of its own. Workers use it to claim accounts or
-// shards. The result is in key order and may be empty; [Lock.Name] tells which
-// is which, and [UnlockAll] releases many at once. After an error nothing is held.
+// shards. The result is in key order and may be empty, as may r; [Lock.Name] tells
+// which is which, and [UnlockAll] releases many at once. After an error nothing is held.
 func (l *Locker) TryEach(ctx context.Context, r Request) ([]*Lock, error) {
-	var p plan
-	if err := l.makePlan(&p, "TryEach", &r, withMinimumHold); err != nil {
+	const op = "TryEach"
+	if r.size == 0 && r.err == nil {
+		if err := l.lifetime.Admits(ctx); err != nil {
+			return nil, &Error{Op: op, Err: err}
+		}
+		return nil, nil
+	}
+	c := new(call)
+	r = r.Within(0)
+	if err := c.start(ctx, l, op, &r, withMinimumHold); err != nil {
 		return nil, err
 	}
-	p.wait = 0
-	joins, _, err := l.vet(ctx, &p, 1, nil)
-	if err = cmp.Or(err, l.mux.Fits(len(p.locks))); err != nil {
-		return nil, l.watch(ctx, &p).failed(&p, 0, err)
+	if i, err := c.vet(nil); err != nil {
+		return nil, c.failed(i, err)
 	}
-	n := len(p.locks)
-	locks, holds, owners := make([]*Lock, n), make([]*mux.Hold, n), make([]mux.Owner, n)
+	kept, i, err := c.tryEach(r.atLeast)
+	if err != nil {
+		return nil, c.failed(i, err)
+	}
+	if l.config.observe != nil {
+		orUndo(func() { c.reportEach(kept) }, func() { _ = UnlockAll(kept...) })
+	}
+	return kept, nil
+}
+
+func (c *call) tryEach(atLeast time.Duration) (kept []*Lock, culprit int, err error) {
+	l, n := c.locker, len(c.locks)
+	if err := l.mux.Fits(n); err != nil {
+		return nil, 0, err
+	}
+	locks, holds, owners := make([]*Lock, n), make([]*mux.Hold, n), make([]acquire.Owner, n)
+	ctx := context.WithoutCancel(c.ctx)
 	for i := range locks {
-		k := &Lock{plan: plan{op: p.op}}
-		k.plan.setOne(p.locks[i], p.names[i])
-		k.prepare(ctx, l, false)
+		k := &Lock{call: call{plan: plan{op: c.op}, locker: l, ctx: c.ctx, began: c.began}}
+		k.setOne(c.locks[i], c.names[i])
+		k.prepare(ctx)
 		locks[i], holds[i], owners[i] = k, &k.hold, (*lockOwner)(k)
 	}
 	won := make([]bool, n)
-	request := mux.Request{Locks: p.locks, Joins: joins, AtLeast: r.atLeast}
-	if i, err := l.mux.AcquireEach(ctx, holds, owners, request, won); err != nil {
-		return nil, locks[i].watch.failed(&locks[i].plan, 0, err)
+	request := acquire.Request{Locks: c.locks, Joins: c.joins, AtLeast: atLeast}
+	if i, err := l.mux.AcquireEach(c.ctx, holds, owners, request, won); err != nil {
+		return nil, i, err
 	}
-
-	var kept []*Lock
 	for i, k := range locks {
 		if won[i] {
 			kept = append(kept, k)
 		}
 	}
-	if l.config.observe != nil {
-		announce(func() { reportEach(locks, won) }, kept...)
-	}
-	return kept, nil
+	return slices.Clip(kept), 0, nil
 }
 
-func reportEach(locks []*Lock, won []bool) {
-	for i, k := range locks {
-		if won[i] {
-			k.watch.granted(0, 1)
+func (c *call) reportEach(kept []*Lock) {
+	for i, lock := range c.locks {
+		if len(kept) > 0 && kept[0].Key() == lock.Key {
+			kept[0].grant.announce(0, 1)
+			kept = kept[1:]
 		} else {
-			_ = k.watch.failed(&k.plan, 0, ErrBusy)
+			_ = c.failed(i, ErrBusy)
 		}
 	}
 }

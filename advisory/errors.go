@@ -1,6 +1,7 @@
 package advisory
 
 import (
+	"errors"
 	"fmt"
 	"reflect"
 	"strings"
@@ -8,7 +9,6 @@ import (
 	"github.com/hashicorp/go-multierror"
 
 	"github.com/lockkit/lockkit/backend"
-	"github.com/lockkit/lockkit/internal/mux"
 	"github.com/lockkit/lockkit/keys"
 )
 
@@ -44,6 +44,7 @@ func (e *Error) Unwrap() error { return e.Err }
 
 var (
 	// ErrBusy means that another owner has the lock, or is ahead in its queue.
+	// From a call with a callback it means that the callback did not run.
 	ErrBusy = backend.ErrBusy
 	// ErrLost means that the lock may have passed to another owner.
 	ErrLost = backend.ErrLost
@@ -55,17 +56,31 @@ var (
 	ErrIsolation = backend.ErrIsolation
 	// ErrLimit means that the locks would crowd the server's lock table. See [WithMaxLocks].
 	ErrLimit = backend.ErrLimit
-	// ErrClosed means that the [Locker] or [Session] was closed.
+	// ErrClosed means that the [Locker], the [Session] or the database was closed.
 	ErrClosed = backend.ErrClosed
 	// ErrInvalid means that an argument or an option is wrong.
 	ErrInvalid = backend.ErrInvalid
 	// ErrUnsupported means that locks cannot work as deployed: on a read
 	// replica, a pooler in statement mode, a pool of one connection, a refused
-	// login, or a database that is not PostgreSQL.
+	// login, the wrong kind of server, or a call that this server cannot offer.
 	ErrUnsupported = backend.ErrUnsupported
 )
 
-var errLockerClosed = mux.ErrLockerClosed
+// ranError is a callback's error that matches [ErrBusy], which the call that ran
+// it must not: its caller would take half-done work for work that was skipped.
+type ranError struct{ err error }
+
+func (e *ranError) Error() string        { return "the callback failed: " + e.err.Error() }
+func (e *ranError) Is(target error) bool { return target != ErrBusy && errors.Is(e.err, target) } //nolint:errorlint // it is the sentinel itself that must not match
+func (e *ranError) As(target any) bool   { return errors.As(e.err, target) }
+
+// ran returns a callback's error as the call that ran it should.
+func ran(err error) error {
+	if err != nil && errors.Is(err, ErrBusy) {
+		return &ranError{err}
+	}
+	return err
+}
 
 func invalid(format string, args ...any) error {
 	return fmt.Errorf("%w: %s", ErrInvalid, fmt.Sprintf(format, args...))

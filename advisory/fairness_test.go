@@ -2,7 +2,6 @@ package advisory_test
 
 import (
 	"context"
-	"database/sql"
 	"fmt"
 	"sync"
 	"testing"
@@ -61,13 +60,27 @@ func TestBusyProcessThatLooksSteadyStarvesNobody(t *testing.T) {
 	}
 }
 
+// lead returns when locker leads role, which it does until the test ends.
+func (w world) lead(locker *advisory.Locker, role string) {
+	leading := make(chan struct{})
+	done := start(func() error {
+		return locker.Lead(w.ctx, advisory.Name(role), func(ctx context.Context) error {
+			close(leading)
+			<-ctx.Done()
+			return nil
+		})
+	})
+	w.Cleanup(func() { <-done })
+	<-leading
+}
+
 func TestStandbysThatWinLeaveAConnectionToWaitOn(t *testing.T) {
 	inWorld(t, func(w world) {
 		locker, other := w.process(), w.process()
 		for i := range 6 {
 			role := fmt.Sprint("role", i)
 			time.AfterFunc(time.Minute+time.Millisecond, w.fake.Name(role).Hold())
-			w.lock(locker, advisory.Name(role))
+			w.lead(locker, role)
 		}
 		w.keepBusy(other, advisory.Name("job"), 10*time.Millisecond)
 		w.keepBusy(other, advisory.Name("job"), 10*time.Millisecond)
@@ -120,29 +133,20 @@ func TestNestedReaderBehindAWriterNeverHangs(t *testing.T) {
 		{"DoTx", "Do", "Do", false, nil},
 		{"Session", "Do", "Do", true, nil},
 		{"Do", "Session", "DoTx", false, nil},
-		{"DoTx", "DoTx", "Do", false, advisory.ErrDeadlock},
-		{"Do", "DoTx", "Session", false, advisory.ErrDeadlock},
-		{"Do", "DoTx", "DoTx", false, advisory.ErrDeadlock},
-		{"DoTx", "DoTx", "DoTx", true, advisory.ErrDeadlock},
+		{"DoTx", "DoTx", "Do", false, nil},
+		{"DoTx", "DoTx", "DoTx", true, nil},
+		{"DoTx", "LockTx", "Do", false, advisory.ErrDeadlock},
+		{"Do", "LockTx", "Session", false, advisory.ErrDeadlock},
+		{"Do", "LockTx", "DoTx", false, advisory.ErrDeadlock},
+		{"Do", "LockTx", "LockTx", false, advisory.ErrDeadlock},
+		{"DoTx", "LockTx", "DoTx", true, advisory.ErrDeadlock},
 	} {
 		t.Run(fmt.Sprint(test.inner, " in ", test.outer, " behind ", test.writer), func(t *testing.T) {
 			inWorld(t, func(w world) {
 				locker, db := w.process(), w.fake.OpenDB(nil)
 				defer db.Close()
 				guard := func(ctx context.Context, kind string, r advisory.Request, fn func(context.Context) error) error {
-					switch kind {
-					case "DoTx":
-						return locker.DoTx(ctx, db, r, func(ctx context.Context, _ *sql.Tx) error { return fn(ctx) })
-					case "Session":
-						session, err := locker.Session(ctx)
-						w.must(err)
-						defer session.Close()
-						if err := session.Lock(ctx, r); err != nil {
-							return err
-						}
-						return fn(session.Context())
-					}
-					return locker.Do(ctx, r, fn)
+					return around(ctx, locker, db, kind, r, fn)
 				}
 				job, nested := advisory.Name("job"), advisory.Name("job")
 				if test.second {

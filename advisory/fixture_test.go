@@ -1,7 +1,9 @@
 package advisory_test
 
 import (
+	"cmp"
 	"context"
+	"database/sql"
 	"errors"
 	"testing"
 	"testing/synctest"
@@ -82,3 +84,43 @@ func start(call func() error) <-chan error {
 }
 
 func nothing(context.Context) error { return nil }
+
+// around runs fn under r, taken by the call that kind names.
+func around(ctx context.Context, locker *advisory.Locker, db *sql.DB, kind string, r advisory.Request, fn func(context.Context) error) error {
+	switch kind {
+	case "Lead":
+		return locker.Lead(ctx, r, fn)
+	case "DoTx":
+		return locker.DoTx(ctx, db, r, func(ctx context.Context, _ *sql.Tx) error { return fn(ctx) })
+	case "DoConn":
+		return locker.DoConn(ctx, db, r, func(ctx context.Context, _ *sql.Conn) error { return fn(ctx) })
+	case "LockTx":
+		tx, err := db.Begin()
+		if err != nil {
+			return err
+		}
+		defer tx.Rollback()
+		if err := locker.LockTx(ctx, tx, r); err != nil {
+			return err
+		}
+		return fn(ctx)
+	case "Session":
+		session, err := locker.Session(ctx)
+		if err != nil {
+			return err
+		}
+		defer session.Close()
+		if err := session.Lock(ctx, r); err != nil {
+			return err
+		}
+		return cmp.Or(fn(session.Context()), session.Close())
+	}
+	return locker.Do(ctx, r, fn)
+}
+
+// db returns a pool whose transactions and connections can hold the fake's locks.
+func (w world) db() *sql.DB {
+	db := w.fake.OpenDB(nil)
+	w.Cleanup(func() { db.Close() })
+	return db
+}

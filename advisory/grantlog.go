@@ -3,76 +3,63 @@ package advisory
 import (
 	"errors"
 	"sync"
-	"time"
 
 	"github.com/lockkit/lockkit/backend"
 )
 
-// grantLog pairs a Session's releases with its grants, for the observer. It
-// stays empty without one.
+// grantLog finds the grants that a Session's releases end. It stays empty without an observer.
 type grantLog struct {
 	mu   sync.Mutex
-	open map[backend.Lock][]grant // newest last
+	open map[backend.Lock][]*grant // newest last
 	loss error
 }
 
-type grant struct {
-	watch *watch
-	index int
-	at    time.Time
-}
-
-func (g grant) end(loss error) { g.watch.emitEnd(g.index, g.index+1, g.at, loss) }
-
-// begin announces and records a grant of all of w's locks.
-func (g *grantLog) begin(w *watch) {
-	now := time.Now()
-	w.emit(Granted, 0, len(w.plan.locks), now.Sub(w.began), 0, nil)
-	g.mu.Lock()
-	if g.open == nil {
-		g.open = make(map[backend.Lock][]grant)
+// begin records a grant for each of c's locks, for the caller to announce.
+func (l *grantLog) begin(c *call) []*grant {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.open == nil {
+		l.open = make(map[backend.Lock][]*grant)
 	}
-	for i, lock := range w.plan.locks {
-		g.open[lock] = append(g.open[lock], grant{w, i, now})
+	grants := make([]*grant, len(c.locks))
+	for i, lock := range c.locks {
+		grants[i] = &grant{call: c, earlyLoss: l.loss}
+		l.open[lock] = append(l.open[lock], grants[i])
 	}
-	loss := g.loss
-	g.mu.Unlock()
-	if loss != nil {
-		g.endAll(loss)
-	}
+	return grants
 }
 
 // release ends the newest grant of each of locks.
-func (g *grantLog) release(locks []backend.Lock) {
-	var ended []grant
-	g.mu.Lock()
+func (l *grantLog) release(locks []backend.Lock) {
+	var ended []*grant
+	l.mu.Lock()
 	for _, lock := range locks {
-		grants := g.open[lock]
+		grants := l.open[lock]
 		if last := len(grants) - 1; last >= 0 {
-			ended, g.open[lock] = append(ended, grants[last]), grants[:last]
+			ended, l.open[lock] = append(ended, grants[last]), grants[:last]
 		}
 		if len(grants) == 1 {
-			delete(g.open, lock)
+			delete(l.open, lock)
 		}
 	}
-	g.mu.Unlock()
-	for _, grant := range ended {
-		grant.end(nil)
+	l.mu.Unlock()
+	for _, g := range ended {
+		g.end(nil)
 	}
 }
 
 // endAll ends every grant: as a loss, unless loss is nil.
-func (g *grantLog) endAll(loss error) {
-	g.mu.Lock()
-	open := g.open
-	g.open = nil
+func (l *grantLog) endAll(loss error) {
+	l.mu.Lock()
+	open := l.open
+	l.open = nil
 	if errors.Is(loss, ErrLost) {
-		g.loss = loss
+		l.loss = loss
 	}
-	g.mu.Unlock()
+	l.mu.Unlock()
 	for _, grants := range open {
-		for _, grant := range grants {
-			grant.end(loss)
+		for _, g := range grants {
+			g.end(loss)
 		}
 	}
 }

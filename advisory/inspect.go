@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/lockkit/lockkit/backend"
+	"github.com/lockkit/lockkit/internal/detach"
 	"github.com/lockkit/lockkit/keys"
 )
 
@@ -39,8 +40,7 @@ func (l *Locker) Held(ctx context.Context, r Request) (bool, error) {
 	if err := l.makePlan(&p, "Held", &r, withSlots|withMinimumHold); err != nil {
 		return false, err
 	}
-	ks := p.appendKeys(nil)
-	held, err := detached(ctx, l, func(ctx context.Context) (bool, error) { return l.backend.Held(ctx, ks) })
+	held, err := l.held(ctx, p.keysOf(0, len(p.locks)))
 	if err != nil {
 		return false, p.errorAt(0, err)
 	}
@@ -53,6 +53,7 @@ func (l *Locker) Held(ctx context.Context, r Request) (bool, error) {
 //
 // It is the server's view. The owners that share a Locker's connection are one
 // entry, and of those that queue inside a Locker at most the first is listed.
+// Waiters that poll, such as the standbys of Lead, are not. MySQL needs rs.
 func (l *Locker) Inspect(ctx context.Context, rs ...Request) ([]Entry, error) {
 	var ks []keys.Key
 	plans := make([]*plan, len(rs))
@@ -61,11 +62,11 @@ func (l *Locker) Inspect(ctx context.Context, rs ...Request) ([]Entry, error) {
 		if err := l.makePlan(plans[i], "Inspect", &rs[i], withSlots|withMinimumHold); err != nil {
 			return nil, err
 		}
-		ks = plans[i].appendKeys(ks)
+		ks = append(ks, plans[i].keysOf(0, len(plans[i].locks))...)
 	}
 	slices.SortFunc(ks, keys.Compare)
 	ks = slices.Compact(ks)
-	listed, err := detached(ctx, l, func(ctx context.Context) ([]backend.Entry, error) { return l.backend.Inspect(ctx, ks) })
+	listed, err := l.inspect(ctx, ks)
 	if err != nil {
 		return nil, &Error{Op: "Inspect", Err: err}
 	}
@@ -84,11 +85,35 @@ func (l *Locker) Inspect(ctx context.Context, rs ...Request) ([]Entry, error) {
 	return entries, nil
 }
 
-func (p *plan) appendKeys(ks []keys.Key) []keys.Key {
-	for _, lock := range p.locks {
-		ks = append(ks, lock.Key)
+func (l *Locker) held(ctx context.Context, ks []keys.Key) (bool, error) {
+	if !l.linksFillPool() {
+		return detached(ctx, l, func(ctx context.Context) (bool, error) { return l.backend.Held(ctx, ks) })
 	}
-	return ks
+	entries, err := l.inspect(ctx, ks)
+	return slices.ContainsFunc(entries, func(e backend.Entry) bool { return e.Granted }), err
+}
+
+func (l *Locker) inspect(ctx context.Context, ks []keys.Key) ([]backend.Entry, error) {
+	ask := l.backend.Inspect
+	if l.linksFillPool() {
+		ask = l.mux.Inspect
+	}
+	return detached(ctx, l, func(ctx context.Context) ([]backend.Entry, error) { return ask(ctx, ks) })
+}
+
+// linksFillPool reports whether the Locker's own connections may leave none to inspect on.
+func (l *Locker) linksFillPool() bool {
+	traits, _ := l.backend.Traits() // the call that follows reports an error
+	return traits.Dedicated && traits.PoolSize > 0 && traits.PoolSize <= l.config.MaxConns
+}
+
+func detached[T bool | []backend.Entry](ctx context.Context, l *Locker, ask func(context.Context) (T, error)) (none T, err error) {
+	if err := l.lifetime.Admits(ctx); err != nil {
+		return none, err
+	}
+	ctx, stop := l.lifetime.Bind(ctx)
+	defer stop()
+	return detach.Run(ctx, l.inspections, ask)
 }
 
 func (l *Locker) nameEntries(entries []Entry, asked []*plan) {

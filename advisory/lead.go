@@ -5,6 +5,8 @@ import (
 	"errors"
 	"math/rand/v2"
 	"time"
+
+	"github.com/lockkit/lockkit/internal/acquire"
 )
 
 const (
@@ -14,11 +16,14 @@ const (
 
 // Lead runs fn whenever this caller holds r, as [Locker.Do] would. After a loss
 // or an outage it waits for fn to return, backs off and campaigns again; an
-// [Observer] sees each attempt.
+// [Observer] sees each attempt. A standby polls four times a second, and so
+// does not show in [Locker.Inspect].
 //
 // It ends with ctx.Err(), with the result of an fn that returned while still
 // leading, or with an error that no retry cures: a bad request, [ErrClosed],
-// [ErrDeadlock], or [ErrUnsupported] from a database that has never worked.
+// [ErrDeadlock], or [ErrUnsupported] from a database that has never worked. An
+// error from fn stands only if the lock outlives it by a heartbeat, since an
+// outage may reach the work first.
 func (l *Locker) Lead(ctx context.Context, r Request, fn func(context.Context) error) error {
 	const op = "Lead"
 	if fn == nil {
@@ -26,14 +31,14 @@ func (l *Locker) Lead(ctx context.Context, r Request, fn func(context.Context) e
 	}
 	for backoff := minBackoff; ; backoff = min(2*backoff, maxBackoff) {
 		began := time.Now()
-		k, err := l.lock(ctx, op, &r, true)
+		k, err := l.lock(ctx, op, &r, forLeader)
 		if err == nil {
-			result, lost := k.run(fn)
+			result, lost := k.run(func(term context.Context) error { return l.serveTerm(term, fn) })
 			switch {
 			case ctx.Err() != nil && (result == nil || lost != nil):
 				return ctx.Err()
-			case l.open.Err() != nil:
-				return k.plan.errorAt(0, errLockerClosed)
+			case l.lifetime.Ended():
+				return k.errorAt(0, acquire.ErrLockerClosed)
 			case lost == nil:
 				return result
 			}
@@ -45,11 +50,25 @@ func (l *Locker) Lead(ctx context.Context, r Request, fn func(context.Context) e
 		}
 		select {
 		case <-time.After(backoff/2 + rand.N(backoff/2)):
-		case <-l.open.Done():
+		case <-l.lifetime.Done():
 		case <-ctx.Done():
 			return ctx.Err()
 		}
 	}
+}
+
+// serveTerm runs fn, and after an error keeps the lock for a heartbeat longer.
+func (l *Locker) serveTerm(term context.Context, fn func(context.Context) error) error {
+	ctx, cancel := context.WithCancel(term)
+	defer cancel()
+	err := fn(ctx)
+	if cancel(); err != nil {
+		select {
+		case <-term.Done():
+		case <-time.After(l.terms.Heartbeat):
+		}
+	}
+	return err
 }
 
 func (l *Locker) incurable(err error, r *Request) bool {

@@ -59,6 +59,13 @@ func (c *distantConn) Apply(release, try []backend.Lock, granted []bool) error {
 	return c.Conn.Apply(release, try, granted)
 }
 
+// Close may be what releases the last lock.
+func (c *distantConn) Close() error {
+	time.Sleep(time.Duration(c.network.batchStall.Load()))
+	c.travel()
+	return c.Conn.Close()
+}
+
 func (c *distantConn) Renew() error {
 	c.travel()
 	defer c.travel()
@@ -152,6 +159,7 @@ func TestLongWaitIsCancelledThoughThePoolHasFilled(t *testing.T) {
 		net.poolFull.Store(true)
 		cancel()
 		w.wantIs(<-done, context.Canceled)
+		time.Sleep(1900 * time.Millisecond)
 		if entries, err := other.Inspect(w.ctx); err != nil || len(entries) != 2 {
 			w.Errorf("got %+v, %v; want the two readers alone", entries, err)
 		}

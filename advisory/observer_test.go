@@ -70,7 +70,7 @@ func TestObserverHearsOfALossOnceAndWithoutAnUnlock(t *testing.T) {
 		lock := w.lock(locker, advisory.Name("job"))
 		w.fake.Name("job").Drop(w)
 		<-lock.Context().Done()
-		seen.want(w, "Lock granted job exclusive 0s 0s", "Lock lost job exclusive 0s 750ms")
+		seen.want(w, "Lock granted job exclusive 0s 0s", "Lock lost job exclusive 0s 250ms")
 		w.wantIs(lock.Unlock(), advisory.ErrLost)
 		seen.want(w)
 	})
@@ -90,7 +90,7 @@ func TestObserverPairsASessionsGrantsWithTheirEnds(t *testing.T) {
 		<-session.Context().Done()
 		w.wantIs(session.Close(), advisory.ErrLost)
 		seen.want(w, "Session.Lock granted job exclusive 0s 0s", "Session.TryLock granted job exclusive 0s 0s",
-			"Session.TryLock released job exclusive 0s 0s", "Session.Lock lost job exclusive 0s 1.5s")
+			"Session.TryLock released job exclusive 0s 0s", "Session.Lock lost job exclusive 0s 1.25s")
 	})
 }
 

@@ -3,7 +3,7 @@ package advisory
 import (
 	"time"
 
-	"github.com/lockkit/lockkit/internal/mux"
+	"github.com/lockkit/lockkit/internal/link"
 	"github.com/lockkit/lockkit/keys"
 	"github.com/lockkit/lockkit/keys/fnv"
 )
@@ -15,14 +15,14 @@ const maxLease = 24 * 24 * time.Hour
 type Option func(*config) error
 
 type config struct {
-	mux.Config
+	link.Config
 	derive       keys.Deriver
 	anyIsolation bool
 	observe      Observer
 }
 
 func newConfig(opts []Option) (config, error) {
-	c := config{Config: mux.Config{Lease: 15 * time.Second, MaxConns: 4}, derive: fnv.Key64a}
+	c := config{Config: link.Config{Lease: 15 * time.Second, Grace: time.Second, MaxConns: 4}, derive: fnv.Key64a}
 	for _, opt := range opts {
 		if opt == nil {
 			return c, invalid("an option is nil")
@@ -57,9 +57,22 @@ func WithLease(d time.Duration) Option {
 	}
 }
 
+// WithGrace sets how long a call that was waiting behind a holder pauses if
+// that holder's session ends without a release. The holder is told within a
+// heartbeat, at most 250 ms, and has the rest to stop. The default is 1 s. Zero
+// turns off this pause, and also the pause of one lease after a failover.
+func WithGrace(d time.Duration) Option {
+	return func(c *config) error {
+		if c.Grace = d; d < 0 || d > maxLease {
+			return invalid("WithGrace(%v): the grace must be from zero to 24 days", d)
+		}
+		return nil
+	}
+}
+
 // WithMaxConns bounds the connections that session-level locks and their
 // waiters share. The default is 4. A Locker never uses more than half of the
-// pool's current bound. Each [Session] takes one more.
+// pool's current bound, unless the pool is dedicated to it. Each [Session] takes one more.
 func WithMaxConns(n int) Option {
 	return func(c *config) error {
 		if c.MaxConns = n; n < 1 || n > 1<<16 {
@@ -70,7 +83,7 @@ func WithMaxConns(n int) Option {
 }
 
 // WithMaxLocks bounds the keys that the Locker and its Sessions hold or wait
-// for, and those in one transaction request. Past it they get [ErrLimit]. The
+// for, and those in one transaction. Past it they get [ErrLimit]. The
 // default is half of the server's lock table, which all its clients share.
 func WithMaxLocks(n int) Option {
 	return func(c *config) error {

@@ -16,6 +16,7 @@ type plan struct {
 	locks []backend.Lock
 	names []string // parallel to locks; empty for a lock given as a key
 	wait  time.Duration
+	slots int // zero unless it is a Slot
 
 	oneLock [1]backend.Lock
 	oneName [1]string
@@ -30,7 +31,7 @@ const (
 )
 
 func (l *Locker) makePlan(p *plan, op string, r *Request, accepts features) error {
-	p.op, p.wait = op, backend.Forever
+	p.op, p.wait, p.slots = op, backend.Forever, r.slots
 	if r.bounded {
 		p.wait = r.within
 	}
@@ -111,6 +112,15 @@ func (p *plan) modeOf(k keys.Key) (Mode, bool) {
 		return 0, false
 	}
 	return p.locks[i].Mode, true
+}
+
+// keysOf returns the keys of locks [from, to).
+func (p *plan) keysOf(from, to int) []keys.Key {
+	ks := make([]keys.Key, to-from)
+	for i := range ks {
+		ks[i] = p.locks[from+i].Key
+	}
+	return ks
 }
 
 // errorAt blames lock i for cause.

@@ -124,8 +124,9 @@ func (r Request) DerivedBy(d keys.Deriver) Request {
 
 // HoldAtLeast keeps the locks until d after they were granted, so that a short
 // job does not run again on a replica whose clock is late. Unlock and Do
-// return without waiting for that; [Locker.Close] waits, for at most a lease.
-// A process that exits first frees the locks. Sessions and transactions refuse it.
+// return without waiting for that; [Locker.Close] waits if a lease is enough,
+// and otherwise frees the locks and says so. So does a process that exits.
+// Sessions, transactions and connection locks refuse it.
 func (r Request) HoldAtLeast(d time.Duration) Request {
 	r.atLeast = max(d, 0)
 	return r

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/lockkit/lockkit/internal/cycle"
 	"github.com/lockkit/lockkit/keys"
 )
 
@@ -13,6 +14,8 @@ var errSelfDeadlock = fmt.Errorf("%w: the context descends from a holder of this
 type holder interface {
 	// heldMode returns the strongest mode in which it holds k now.
 	heldMode(k keys.Key) (Mode, bool)
+	// heldKeys returns up to limit of the keys that it holds now.
+	heldKeys(limit int) []keys.Key
 }
 
 // scope is the context layer that records a holder, so that calls made under
@@ -22,6 +25,10 @@ type scope struct {
 	locker *Locker
 	holder holder
 	outer  *scope
+}
+
+func (s *scope) init(ctx context.Context, l *Locker, h holder) {
+	*s = scope{Context: ctx, locker: l, holder: h, outer: scopeOf(ctx)}
 }
 
 type scopeKey struct{}
@@ -38,25 +45,9 @@ func scopeOf(ctx context.Context) *scope {
 	return s
 }
 
-// vet finds what rules p out before it is asked for, and returns the lock to
-// blame. choices is how many of p's locks must conflict with the holders around
-// ctx for a wait to be hopeless. isCaller, unless nil, picks out a holder that is
-// the caller itself.
-func (l *Locker) vet(ctx context.Context, p *plan, choices int, isCaller func(holder) bool) (joins []bool, culprit int, err error) {
-	if l.hooks.OnAcquire != nil {
-		if err := l.hooks.OnAcquire(p.locks); err != nil {
-			return nil, 0, err
-		}
-	}
-	family := l.ancestry(scopeOf(ctx), p, isCaller)
-	if p.wait > 0 && family.conflicts >= choices {
-		return nil, family.culprit, errSelfDeadlock
-	}
-	return family.joins, 0, nil
-}
-
 // ancestry is what the holders around a call mean for its locks.
 type ancestry struct {
+	any bool // there is such a holder
 	// joins, unless nil, marks the shared locks that one of them shares already.
 	joins     []bool
 	conflicts int
@@ -65,11 +56,11 @@ type ancestry struct {
 
 func (l *Locker) ancestry(innermost *scope, p *plan, isCaller func(holder) bool) ancestry {
 	var a ancestry
-	if l.hooks.GrantsAll {
-		return a
-	}
-	for s := innermost; s != nil; s = s.outer {
-		if s.locker != l || (isCaller != nil && isCaller(s.holder)) {
+	for s := innermost; s != nil && !l.hooks.GrantsAll; s = s.outer {
+		if s.locker != l {
+			continue
+		}
+		if a.any = true; isCaller != nil && isCaller(s.holder) {
 			continue
 		}
 		for i, lock := range p.locks {
@@ -86,4 +77,17 @@ func (l *Locker) ancestry(innermost *scope, p *plan, isCaller func(holder) bool)
 		}
 	}
 	return a
+}
+
+// keysAround returns keys that are held by self, unless nil, and from innermost outwards.
+func (l *Locker) keysAround(innermost *scope, self holder) (ks []keys.Key) {
+	if self != nil {
+		ks = self.heldKeys(cycle.MaxKeys)
+	}
+	for s := innermost; s != nil; s = s.outer {
+		if s.locker == l {
+			ks = append(ks, s.holder.heldKeys(cycle.MaxKeys)...)
+		}
+	}
+	return ks
 }

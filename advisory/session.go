@@ -6,7 +6,7 @@ import (
 	"sync"
 
 	"github.com/lockkit/lockkit/backend"
-	"github.com/lockkit/lockkit/internal/mux"
+	"github.com/lockkit/lockkit/internal/session"
 	"github.com/lockkit/lockkit/keys"
 )
 
@@ -20,7 +20,7 @@ type Session struct {
 	scope   scope
 	ctx     context.Context
 	cancel  context.CancelCauseFunc
-	session *mux.Session
+	session *session.Session
 	grants  grantLog
 	close   func() error
 }
@@ -28,7 +28,7 @@ type Session struct {
 // Session opens a Session, which must be closed. ctx bounds the opening only.
 func (l *Locker) Session(ctx context.Context) (*Session, error) {
 	s := new(Session)
-	s.scope = scope{Context: context.WithoutCancel(ctx), locker: l, holder: s, outer: scopeOf(ctx)}
+	s.scope.init(context.WithoutCancel(ctx), l, s)
 	s.ctx, s.cancel = context.WithCancelCause(&s.scope)
 	var err error
 	if s.session, err = l.mux.Session(ctx, (*sessionOwner)(s)); err != nil {
@@ -39,7 +39,7 @@ func (l *Locker) Session(ctx context.Context) (*Session, error) {
 	return s, nil
 }
 
-// sessionOwner is a Session as the mux sees it, which keeps End out of the public API.
+// sessionOwner is a Session as the engine sees it, which keeps End out of the public API.
 type sessionOwner Session
 
 func (o *sessionOwner) End(cause error) {
@@ -62,21 +62,28 @@ func (s *Session) TryLock(ctx context.Context, r Request) error {
 }
 
 func (s *Session) lock(ctx context.Context, op string, r *Request) error {
-	l, p := s.scope.locker, new(plan)
-	if err := l.makePlan(p, op, r, 0); err != nil {
+	c := new(call)
+	if err := c.start(ctx, s.scope.locker, op, r, 0); err != nil {
 		return err
 	}
-	w := l.watch(ctx, p)
-	joins, i, err := l.vet(ctx, p, 1, s.is)
+	defer c.doneWaiting()
+	i, err := c.vet(s.is)
 	if err != nil {
-		return w.failed(p, i, err)
+		return c.failed(i, err)
 	}
-	defer w.doneWaiting()
-	if i, err := s.session.Lock(ctx, mux.Request{Locks: p.locks, Wait: p.wait, Joins: joins, OnWait: w.onWait()}); err != nil {
-		return w.failed(p, i, err)
+	if c.nest(); c.nested != nil {
+		c.nested.self = s
 	}
-	if l.config.observe != nil {
-		s.grants.begin(w)
+	if i, err := s.session.Lock(c.waitCtx(), c.request()); err != nil {
+		return c.failed(i, err)
+	}
+	if c.doneWaiting(); !c.began.IsZero() {
+		grants := s.grants.begin(c)
+		orUndo(func() {
+			for i, g := range grants {
+				g.announce(i, i+1)
+			}
+		}, func() { _ = s.Unlock(*r) })
 	}
 	return nil
 }
@@ -131,3 +138,5 @@ func (s *Session) heldMode(k keys.Key) (Mode, bool) {
 	}
 	return Shared, s.session.Holds(backend.Lock{Key: k, Mode: Shared})
 }
+
+func (s *Session) heldKeys(limit int) []keys.Key { return s.session.Keys(limit) }

@@ -6,12 +6,13 @@ import (
 	"sync"
 
 	"github.com/lockkit/lockkit/backend"
+	"github.com/lockkit/lockkit/keys"
 )
 
 const (
 	maxSlots = 1 << 16
 	// maxCachedSlots bounds the slots of all the tables in a slotCache.
-	maxCachedSlots = 1 << 14
+	maxCachedSlots = 2 * maxSlots
 )
 
 // Slot is a counting semaphore: it asks for any one of the names name#0 to
@@ -28,8 +29,8 @@ func Slot(name string, n int) Request {
 // SlotOf returns the number of the innermost [Slot] that ctx descends from.
 func SlotOf(ctx context.Context) (slot int, ok bool) {
 	for s := scopeOf(ctx); s != nil; s = s.outer {
-		if k, isLock := s.holder.(*Lock); isLock && k.isSlot {
-			slot, _ = k.hold.Span()
+		if k, isLock := s.holder.(*Lock); isLock && k.slots > 0 {
+			slot, _ = k.span()
 			return slot, true
 		}
 	}
@@ -49,39 +50,45 @@ type slotCache struct {
 	slots  int
 }
 
+// slotID has the first and last keys in place of the deriver, which cannot be compared.
 type slotID struct {
-	name  string
-	slots int
+	name        string
+	slots       int
+	first, last keys.Key
 }
 
 func (l *Locker) slotsOf(r *Request) slotTable {
-	id, cacheable := slotID{r.first.name, r.slots}, r.first.derive == nil
-	if table, ok := l.slotTables.get(id); ok && cacheable {
+	slot := func(i int) (backend.Lock, string) {
+		t := r.first
+		t.name += "#" + strconv.Itoa(i)
+		return l.resolve(&t), t.name
+	}
+	id := slotID{name: r.first.name, slots: r.slots}
+	if r.first.derive != nil {
+		first, _ := slot(0)
+		last, _ := slot(r.slots - 1)
+		id.first, id.last = first.Key, last.Key
+	}
+	return l.slotTables.get(id, func() slotTable {
+		table := slotTable{make([]backend.Lock, r.slots), make([]string, r.slots)}
+		for i := range r.slots {
+			table.locks[i], table.names[i] = slot(i)
+		}
 		return table
-	}
-	table, slot := slotTable{make([]backend.Lock, r.slots), make([]string, r.slots)}, r.first
-	for i := range r.slots {
-		slot.name = r.first.name + "#" + strconv.Itoa(i)
-		table.locks[i], table.names[i] = l.resolve(&slot), slot.name
-	}
-	if cacheable {
-		l.slotTables.put(id, table)
-	}
-	return table
+	})
 }
 
-func (c *slotCache) get(id slotID) (slotTable, bool) {
+// get derives under the mutex, so that a burst of first callers shares one table.
+func (c *slotCache) get(id slotID, derive func() slotTable) slotTable {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	table, ok := c.tables[id]
-	return table, ok
-}
-
-func (c *slotCache) put(id slotID, table slotTable) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.slots += id.slots; c.tables == nil || c.slots > maxCachedSlots {
-		c.tables, c.slots = make(map[slotID]slotTable), id.slots
+	if !ok {
+		table = derive()
+		if c.slots += id.slots; c.tables == nil || c.slots > maxCachedSlots {
+			c.tables, c.slots = make(map[slotID]slotTable), id.slots
+		}
+		c.tables[id] = table
 	}
-	c.tables[id] = table
+	return table
 }

@@ -2,14 +2,11 @@ package advisory
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/lockkit/lockkit/backend"
-	"github.com/lockkit/lockkit/internal/mux"
-	"github.com/lockkit/lockkit/keys"
+	"github.com/lockkit/lockkit/internal/acquire"
 )
 
 // Tx is a transaction that can hold locks, such as *sql.Tx or *sqlx.Tx.
@@ -25,142 +22,101 @@ const deadlineMargin = 25 * time.Millisecond
 // ends when one of its statements fails, or the context given to BeginTx ends.
 //
 // After [ErrBusy], [ErrIsolation] or [ErrLimit], tx is as it was. After any
-// other error, roll it back.
+// other error, roll it back. MySQL refuses it; use [Locker.DoTx].
 func (l *Locker) LockTx(ctx context.Context, tx Tx, r Request) error {
-	return l.lockInTx(ctx, "LockTx", tx, &r)
+	return l.lockTx(ctx, "LockTx", tx, &r)
 }
 
 // TryLockTx is [Locker.LockTx] that returns [ErrBusy] instead of waiting.
 func (l *Locker) TryLockTx(ctx context.Context, tx Tx, r Request) error {
 	r = r.Within(0)
-	return l.lockInTx(ctx, "TryLockTx", tx, &r)
+	return l.lockTx(ctx, "TryLockTx", tx, &r)
 }
 
-func (l *Locker) lockInTx(ctx context.Context, op string, tx Tx, r *Request) error {
-	p := new(plan)
-	if err := l.makePlan(p, op, r, 0); err != nil {
+func (l *Locker) lockTx(ctx context.Context, op string, tx Tx, r *Request) error {
+	c := new(call)
+	if err := c.start(ctx, l, op, r, 0); err != nil {
 		return err
 	}
 	if isNil(tx) {
-		return p.errorAt(0, invalid("the transaction is nil"))
+		return c.errorAt(0, invalid("the transaction is nil"))
 	}
-	w := l.watch(ctx, p)
-	joins, i, err := l.checkTx(ctx, p, func(h holder) bool { return mayBeSameTx(h, tx) })
-	if err != nil {
-		return w.failed(p, i, err)
+	defer c.doneWaiting()
+	if i, err := c.vetOutsideMux(func(h holder) bool { return mayBeSameTx(h, tx) }); err != nil {
+		return c.failed(i, err)
 	}
-	if err := l.lockTx(ctx, tx, p, joins, w); err != nil {
-		return w.failed(p, 0, err)
+	if err := c.lockIn(tx); err != nil {
+		return c.failed(0, err)
 	}
-	w.granted(0, len(p.locks))
+	c.doneWaiting()
+	c.newGrant().announce(0, len(c.locks))
 	return nil
 }
 
-// checkTx is vet for a transaction's request, which the mux never sees.
-func (l *Locker) checkTx(ctx context.Context, p *plan, isCaller func(holder) bool) (joins []bool, culprit int, err error) {
-	if err := l.usable(ctx); err != nil {
-		return nil, 0, err
+// vetOutsideMux is vet with the checks that the mux would make.
+func (c *call) vetOutsideMux(isCaller func(holder) bool) (culprit int, err error) {
+	if err := c.locker.lifetime.Admits(c.ctx); err != nil {
+		return 0, err
 	}
-	if len(p.locks) > 1 {
-		if err := l.mux.Fits(len(p.locks)); err != nil {
-			return nil, 0, err
+	if len(c.locks) > 1 {
+		if err := c.locker.mux.Fits(len(c.locks)); err != nil {
+			return 0, err
 		}
 	}
-	return l.vet(ctx, p, 1, isCaller)
+	return c.vet(isCaller)
 }
 
-// lockTx tries first, so that only a call that has to wait pays for what a wait needs.
-func (l *Locker) lockTx(ctx context.Context, tx Tx, p *plan, joins []bool, w *watch) error {
-	if granted, err := l.askTx(ctx, tx, p, 0); granted || err != nil {
+// lockIn tries first, so that only a call that has to wait pays for what a wait needs.
+func (c *call) lockIn(tx Tx) error {
+	if granted, err := c.askTx(c.ctx, tx, backend.TxOptions{Tentative: c.wait > 0}); granted || err != nil {
 		return err
 	}
-	if p.wait == 0 {
-		return p.busyInTx()
+	if c.wait == 0 {
+		return c.busy()
 	}
-	w.waiting(0)
-
-	ctx, stop := l.untilClose(ctx)
+	c.waiting(0, len(c.locks))
+	ctx, stop := c.locker.lifetime.Bind(c.waitCtx())
 	defer stop()
-	// The driver's way to honour a deadline ruins the transaction, and leaves
-	// a ghost in the queue if its cancel request is lost. So the server goes first.
-	wait := p.wait
-	deadline, hasDeadline := ctx.Deadline()
-	deadlineFirst := hasDeadline && time.Until(deadline) <= wait
-	if deadlineFirst {
-		left := time.Until(deadline)
-		wait = max(0, left-min(left/4, deadlineMargin))
-	}
-	for ; joins != nil && wait > mux.JoinPatience; wait -= mux.JoinPatience {
-		if granted, err := l.askTx(ctx, tx, p, mux.JoinPatience); granted || err != nil {
-			return err
-		}
-		if l.behindWriter(ctx, p, joins) {
-			return mux.ErrBehindWriter
-		}
-	}
-	if granted, err := l.askTx(ctx, tx, p, wait); granted || err != nil {
+	wait, deadlineFirst := beforeDeadline(ctx, c.wait)
+	if granted, err := c.askTx(ctx, tx, backend.TxOptions{Wait: wait}); granted || err != nil {
 		return err
 	}
 	if !deadlineFirst {
-		return p.busyInTx()
+		return c.busy()
 	}
 	<-ctx.Done()
-	return endOf(ctx)
+	return acquire.EndOf(ctx)
 }
 
-// busyInTx does not pin the blame on the lock that the error names, since the
+// beforeDeadline shortens wait to end just before ctx does, if that is sooner.
+// The driver's way to honour a deadline ruins the connection, and leaves a ghost
+// in the queue if its cancel request is lost. So the server goes first.
+func beforeDeadline(ctx context.Context, wait time.Duration) (_ time.Duration, shortened bool) {
+	deadline, ok := ctx.Deadline()
+	if left := time.Until(deadline); ok && left-deadlineMargin <= wait {
+		return min(wait, max(0, left-min(left/4, deadlineMargin))), left <= wait
+	}
+	return wait, false
+}
+
+// busy does not pin the blame on the lock that the error names, since the
 // server does not say which of several was busy.
-func (p *plan) busyInTx() error {
+func (p *plan) busy() error {
 	if len(p.locks) == 1 {
 		return ErrBusy
 	}
 	return fmt.Errorf("this or another of the request's %d locks is %w", len(p.locks), ErrBusy)
 }
 
-// behindWriter reports whether a writer is what keeps p from a lock in joins.
-func (l *Locker) behindWriter(ctx context.Context, p *plan, joins []bool) bool {
-	if !slices.Contains(joins, false) {
-		return true
-	}
-	var ks []keys.Key
-	for i, lock := range p.locks {
-		if joins[i] {
-			ks = append(ks, lock.Key)
-		}
-	}
-	entries, _ := l.Inspect(ctx, Key(ks...)) // without an answer the wait goes on
-	return slices.ContainsFunc(entries, func(e Entry) bool { return !e.Granted && e.Mode == Exclusive })
-}
-
 // askTx trusts no answer that came as ctx ended. A driver can report success
 // while it closes the connection for the cancel, which frees the lock again.
-func (l *Locker) askTx(ctx context.Context, tx Tx, p *plan, wait time.Duration) (bool, error) {
-	opts := backend.TxOptions{
-		Wait: wait, AnyIsolation: l.config.anyIsolation, MaxLocks: l.config.MaxLocks,
-		Tentative: wait == 0 && p.wait > 0,
+func (c *call) askTx(ctx context.Context, tx Tx, opts backend.TxOptions) (bool, error) {
+	l := c.locker
+	opts.AnyIsolation, opts.MaxLocks = l.config.anyIsolation, l.config.MaxLocks
+	granted, err := l.backend.LockTx(ctx, tx, c.locks, opts)
+	if err != nil {
+		return false, acquire.WithEndOf(ctx, err)
 	}
-	granted, err := l.backend.LockTx(ctx, tx, p.locks, opts)
-	switch {
-	case err != nil:
-		return false, withCause(ctx, err)
-	case ctx.Err() != nil:
-		return false, endOf(ctx)
-	}
-	return granted, nil
-}
-
-// endOf returns why ctx ended: the Locker's close, or else its own error.
-func endOf(ctx context.Context) error {
-	if cause := context.Cause(ctx); cause == errLockerClosed { //nolint:errorlint // a caller's cause may wrap it too
-		return cause
-	}
-	return ctx.Err()
-}
-
-// withCause makes a driver's error match the end of ctx, as not all do by themselves.
-func withCause(ctx context.Context, err error) error {
-	if cause := endOf(ctx); cause != nil && !errors.Is(err, cause) {
-		return fmt.Errorf("%w: %w", cause, err)
-	}
-	return err
+	err = acquire.EndOf(ctx)
+	return granted && err == nil, err
 }

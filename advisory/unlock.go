@@ -15,9 +15,13 @@ func (k *Lock) Unlock() error {
 func (k *Lock) unlock(op string) error {
 	if k.beginUnlock() {
 		var lost [1]error
-		k.scope.locker.mux.Release([]*mux.Hold{&k.hold}, lost[:])
+		if k.unlockConn != nil {
+			lost[0] = k.unlockConn()
+		} else {
+			k.locker.mux.Release([]*mux.Hold{&k.hold}, lost[:])
+		}
 		k.endUnlock(op, lost[0])
-		k.announceEnd()
+		k.grant.end(k.result)
 	}
 	k.unlocked.Wait()
 	return k.result
@@ -26,11 +30,15 @@ func (k *Lock) unlock(op string) error {
 // UnlockAll unlocks each of locks, all in one round trip, and joins the errors.
 // It skips nil ones.
 func UnlockAll(locks ...*Lock) error {
+	const op = "UnlockAll"
 	byMux := make(map[*mux.Mux][]*Lock)
 	for _, k := range locks {
-		if k != nil && k.beginUnlock() {
-			m := k.scope.locker.mux
-			byMux[m] = append(byMux[m], k)
+		switch {
+		case k == nil || !k.beginUnlock():
+		case k.unlockConn != nil:
+			k.endUnlock(op, k.unlockConn())
+		default:
+			byMux[k.locker.mux] = append(byMux[k.locker.mux], k)
 		}
 	}
 	for m, group := range byMux {
@@ -40,7 +48,7 @@ func UnlockAll(locks ...*Lock) error {
 		}
 		m.Release(holds, lost)
 		for i, k := range group {
-			k.endUnlock("UnlockAll", lost[i])
+			k.endUnlock(op, lost[i])
 		}
 	}
 	var errs []error
@@ -51,7 +59,7 @@ func UnlockAll(locks ...*Lock) error {
 		if k.unlocked.Wait(); k.result != nil {
 			errs = append(errs, k.result)
 		}
-		k.announceEnd()
+		k.grant.end(k.result)
 	}
 	return join(errs...)
 }
@@ -69,13 +77,8 @@ func (k *Lock) beginUnlock() bool {
 
 func (k *Lock) endUnlock(op string, lost error) {
 	if lost != nil {
-		first, _ := k.hold.Span()
-		k.result = k.plan.errorIn(op, first, lost)
+		first, _ := k.span()
+		k.result = k.errorIn(op, first, lost)
 	}
 	k.unlocked.Done()
-}
-
-func (k *Lock) announceEnd() {
-	from, to := k.hold.Span()
-	k.watch.ended(from, to, k.result)
 }

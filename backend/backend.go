@@ -156,3 +156,10 @@ type TxOptions struct {
 	// Lease, unless zero, is as in [ConnOptions], for this transaction only.
 	Lease time.Duration
 }
+
+// BeginExplainer is an optional part of a [Backend], for a server on which a
+// deployment that cannot hold locks shows as soon as a transaction begins.
+type BeginExplainer interface {
+	// ExplainBegin returns the error of a failed BeginTx, with its cause named.
+	ExplainBegin(error) error
+}

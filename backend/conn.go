@@ -47,9 +47,8 @@ type Conn interface {
 	Inspect(ks []keys.Key) ([]Entry, error)
 
 	// Died returns the PIDs of those of seen whose sessions have ended without
-	// a release since. seen comes from the Inspect of any session, and is no
-	// longer in its keys' queues. Where a clean end cannot be told from a
-	// death, it counts as a death.
+	// a release since. seen comes from the Inspect of any session. Where a
+	// clean end cannot be told from a death, it counts as a death.
 	Died(seen []Entry) ([]int, error)
 
 	// Clock reads the server's clock on this session, in microseconds since

@@ -3,92 +3,68 @@ package mux
 import (
 	"context"
 	"errors"
-	"fmt"
+	"slices"
 	"time"
 
 	"github.com/lockkit/lockkit/backend"
+	"github.com/lockkit/lockkit/internal/acquire"
+	"github.com/lockkit/lockkit/internal/keyqueue"
+	"github.com/lockkit/lockkit/internal/link"
 )
 
-// maxRestarts bounds how often a request starts again because a session ended
-// under the part that it already had.
-const maxRestarts = 3
-
-// JoinPatience is how long a reader waits for a lock that its ancestor shares
-// on another session. Only a writer can be in its way, and that writer waits
-// for the ancestor; but one that waits in slices soon steps aside.
-const JoinPatience = 2 * time.Second
-
-// ErrBehindWriter ends such a wait.
-var ErrBehindWriter = fmt.Errorf("%w: a writer is queued between this reader and the holder that its context descends from",
-	backend.ErrDeadlock)
-
-// Request is what an owner asks for.
-type Request struct {
-	// Locks is sorted by key, with no key repeated, and is not empty.
-	Locks []backend.Lock
-	// Wait bounds the wait for other owners. Zero only tries.
-	Wait time.Duration
-	// Joins, unless nil, marks the shared locks that an ancestor of the owner holds.
-	Joins []bool
-	// AtLeast keeps the locks for that long after the grant, even if released.
-	AtLeast time.Duration
-	// Callback says that the locks guard a callback, which Close waits for.
-	Callback bool
-	// OnWait, unless nil, is called on the caller's goroutine, with nothing
-	// locked, when it first has to wait. It gets the index of the lock.
-	OnWait func(i int)
-}
-
-func (r *Request) joins(i int) bool { return r.Joins != nil && r.Joins[i] }
-
-// acquisition is one call's progress through a Request. Its methods run with m.mu held.
+// acquisition is one call's progress through a request. Its methods run with the mutex held.
 type acquisition struct {
 	m   *Mux
 	ctx context.Context
 	h   *Hold
-	Request
+	acquire.Request
 
-	timer   *time.Timer // for Wait
+	timeout <-chan time.Time // for Request.Wait
 	timedUp bool
 }
 
 // Acquire takes all of r's locks into h, or else none, and then returns the
 // index of the lock that failed.
-func (m *Mux) Acquire(ctx context.Context, h *Hold, owner Owner, r Request) (culprit int, err error) {
+func (m *Mux) Acquire(ctx context.Context, h *Hold, owner acquire.Owner, r acquire.Request) (culprit int, err error) {
 	a := acquisition{m: m, ctx: ctx, h: h, Request: r}
-	return a.run(owner, len(r.Locks), false)
+	return a.run(owner, false)
 }
 
-// AcquireAny takes any one of r's locks into h, and returns its index.
-func (m *Mux) AcquireAny(ctx context.Context, h *Hold, owner Owner, r Request) (int, error) {
+// AcquireAny takes any one of r's locks into h, and returns its index. Calls
+// for the same locks should share r.Locks, which must never change.
+func (m *Mux) AcquireAny(ctx context.Context, h *Hold, owner acquire.Owner, r acquire.Request) (int, error) {
 	a := acquisition{m: m, ctx: ctx, h: h, Request: r}
-	return a.run(owner, 1, true)
+	return a.run(owner, true)
 }
 
-func (m *Mux) admissible(ctx context.Context, size int) error {
-	if m.closed {
-		return ErrLockerClosed
-	}
-	if err := ctx.Err(); err != nil {
+// admit counts a call that takes size locks at once, unless it must not start.
+func (m *Mux) admit(ctx context.Context, size int, now time.Duration) error {
+	if err := m.fleet.Lifetime.Admits(ctx); err != nil {
 		return err
 	}
-	return m.quota.fits(size)
+	m.pool.stream.record(now)
+	return m.fleet.Quota.Fits(size)
 }
 
-func (a *acquisition) run(owner Owner, size int, anyOne bool) (index int, err error) {
-	m, h := a.m, a.h
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if err := m.admissible(a.ctx, size); err != nil {
+func (a *acquisition) run(owner acquire.Owner, anyOne bool) (index int, err error) {
+	m, h, f := a.m, a.h, a.m.fleet
+	claimed := a.Locks
+	if anyOne {
+		claimed = a.Locks[:1]
+	}
+	f.Lock()
+	defer f.Unlock()
+	now := f.Now()
+	if err := m.admit(a.ctx, len(claimed), now); err != nil {
 		return 0, err
 	}
-	m.enrol(h, owner, a.Locks, size)
-	h.announces = a.OnWait != nil
+	m.enrol(h, owner, claimed, len(claimed))
 	if a.Wait > 0 && a.Wait != backend.Forever {
-		a.timer = time.NewTimer(a.Wait)
-		defer a.timer.Stop()
+		timer := time.NewTimer(a.Wait)
+		defer timer.Stop()
+		a.timeout = timer.C
 	}
-	defer func() { // also after a panic in OnWait
+	defer func() { // also after a panic in the Watcher
 		if !h.active {
 			m.giveUp(a.ctx, err, h)
 		}
@@ -97,22 +73,20 @@ func (a *acquisition) run(owner Owner, size int, anyOne bool) (index int, err er
 	for restarts := 0; ; restarts++ {
 		switch {
 		case anyOne:
-			if index, err = a.takeAny(); errors.Is(err, backend.ErrBusy) {
-				err = fmt.Errorf("each of the %d slots is %w", len(a.Locks), err)
-			}
-		case size == 1:
-			err = a.wait(0)
+			index, err = a.takeAny()
+		case len(claimed) == 1:
+			err = a.waitAt(0, now)
 		default:
 			// A copy, or the one-key path would pay for a's move to the heap.
 			several := *a
-			index, err = takeInOrder(&several, size, a.Wait > 0)
+			index, err = acquire.InOrder(&several, len(claimed), a.Wait > 0)
 			*a = several
 		}
 		switch {
 		case err != nil:
 			return index, err
-		case m.closed:
-			return index, ErrLockerClosed
+		case f.Lifetime.Ended():
+			return index, acquire.ErrLockerClosed
 		case h.lost == nil:
 			if anyOne {
 				h.from, h.to = index, index+1
@@ -122,39 +96,58 @@ func (a *acquisition) run(owner Owner, size int, anyOne bool) (index int, err er
 		case restarts == maxRestarts:
 			return index, h.lost
 		}
-		m.dropAll(h, false)
+		now = f.Now()
+		m.dropAll(h, nil, now)
 		h.lost = nil
 	}
 }
 
-func (m *Mux) activate(h *Hold, r *Request) {
-	h.active = true
-	m.setCallback(h, r.Callback)
-	if r.AtLeast > 0 {
-		h.keepUntil = m.now() + min(r.AtLeast, backend.Forever/2)
+// patience returns how the call's claims wait.
+func (a *acquisition) patience() keyqueue.Patience {
+	switch {
+	case a.Wait == 0 || a.timedUp:
+		return keyqueue.Impatient
+	case a.Standby:
+		return keyqueue.Standby
 	}
+	return keyqueue.Patient
 }
 
-func (a *acquisition) enqueue(i int, patient bool) *claim {
+func (a *acquisition) enqueue(i int, patience keyqueue.Patience, now time.Duration) *claim {
 	c := &a.h.claims[i]
-	a.m.enqueue(c, patient && a.Wait > 0 && !a.timedUp, a.joins(i))
+	c.Patience, c.Joins = patience, a.JoinsAt(i)
+	a.m.table.add(c, now)
 	return c
 }
 
-func (a *acquisition) wait(i int) error {
-	c := a.enqueue(i, true)
-	if a.joins(i) && c.queued() {
-		defer a.m.refuseAfter(JoinPatience, c, ErrBehindWriter).Stop()
+// WaitFor implements [acquire.Taker].
+func (a *acquisition) WaitFor(i int) error { return a.waitAt(i, a.m.fleet.Now()) }
+
+func (a *acquisition) waitAt(i int, now time.Duration) error {
+	c := a.enqueue(i, a.patience(), now)
+	// Few claims find their key resting, so only those pay for a look at the deadline.
+	if k := c.key; k.alarm != 0 && c.State() == keyqueue.Undecided && c.Patience > keyqueue.Hurried {
+		if deadline, ok := a.ctx.Deadline(); ok && time.Until(deadline) < hurriedWithin {
+			k.Hurry(&c.Claim, keyqueue.Hurried)
+			a.m.table.advance(k, now)
+		}
 	}
+	a.h.announces = a.Watcher != nil
 	if err := a.await(i, i+1); err != nil {
 		return err
 	}
-	return c.err
+	if c.State() == keyqueue.Refused {
+		return c.Err()
+	}
+	return nil
 }
 
-func (a *acquisition) try(from, to int) (next int, err error) {
+// Try implements [acquire.Taker].
+func (a *acquisition) Try(from, to int) (next int, err error) {
+	now := a.m.fleet.Now()
+	a.h.announces = false
 	for i := from; i < to; i++ {
-		if a.enqueue(i, false).state == refused {
+		if a.enqueue(i, keyqueue.Impatient, now).State() == keyqueue.Refused {
 			to = i + 1 // the rest would only be given back
 		}
 	}
@@ -162,88 +155,94 @@ func (a *acquisition) try(from, to int) (next int, err error) {
 		return from, err
 	}
 	claims := a.h.claims
-	for next = from; next < to && claims[next].state != refused; {
+	for next = from; next < to && claims[next].State() != keyqueue.Refused; {
 		next++
 	}
 	for i := next; i < to; i++ {
-		if c := &claims[i]; c.state == refused && !errors.Is(c.err, backend.ErrBusy) {
-			return i, c.err
+		if err := a.failure(&claims[i]); err != nil {
+			return i, err
 		}
 	}
 	if a.Wait > 0 { // a try gives back everything, with confirmation, as it fails
-		for i := next; i < to; i++ {
-			a.m.drop(&claims[i], false)
+		for now, i := a.m.fleet.Now(), next; i < to; i++ {
+			a.m.table.drop(&claims[i], nil, now)
 		}
 	}
 	return next, nil
 }
 
-// await sleeps until claims [from, to) have their answers, or one has where
-// one will do.
+// failure returns why c was refused, unless that is something to wait out.
+func (a *acquisition) failure(c *claim) error {
+	err := c.Err()
+	if c.State() != keyqueue.Refused || errors.Is(err, backend.ErrBusy) || a.Wait > 0 && waitable(err) {
+		return nil
+	}
+	return err
+}
+
+func waitable(err error) bool {
+	return errors.Is(err, backend.ErrBusy) || errors.Is(err, link.ErrPromoted)
+}
+
+// await sleeps until claims [from, to) have their answers.
 func (a *acquisition) await(from, to int) error {
-	m, h := a.m, a.h
-	for asked := h.queued; h.queued > 0 && (!h.needsOne || h.queued == asked); {
-		if m.closed {
-			return ErrLockerClosed
-		}
-		if err := a.ctx.Err(); err != nil {
+	f, h := a.m.fleet, a.h
+	for h.queued > 0 {
+		if err := f.Lifetime.Admits(a.ctx); err != nil {
 			return err
 		}
-		if h.announces && h.claims[from].state == blocked {
+		if h.announces && h.claims[from].State() == keyqueue.Blocked {
 			h.announces = false
-			m.unlocked(func() { a.OnWait(from) })
+			f.Unlocked(func() { a.Watcher.Waiting(from) })
 			continue
 		}
-		var timeout <-chan time.Time
-		if a.timer != nil {
-			timeout = a.timer.C
-		}
-		if m.sleep(&h.signal, a.ctx.Done(), timeout) {
+		if f.Sleep(&h.signal, a.ctx.Done(), a.timeout) {
 			a.timedUp = true
-			if losePatience(h.claims[from:to]) {
-				return backend.ErrBusy
-			}
+			a.losePatience(h.claims[from:to])
 		}
 	}
 	return nil
 }
 
-// losePatience reports whether claims are known to be behind another owner.
-// Those that are not become tries: time spent reaching the server, or failing
-// to, is not a reason to say that a lock is busy.
-func losePatience(claims []claim) (busy bool) {
+// losePatience refuses the claims that are known to be behind something. The
+// others become tries: time spent reaching the server, or failing to, is not
+// a reason to say that a lock is busy.
+func (a *acquisition) losePatience(claims []claim) {
+	now := a.m.fleet.Now()
 	for i := range claims {
-		switch c := &claims[i]; c.state {
-		case blocked:
-			busy = true
-		case undecided:
-			c.patient = false
-		case granted:
-			return false
+		switch c := &claims[i]; c.State() {
+		case keyqueue.Blocked:
+			a.m.table.refuse(c, &a.h.receipt, now)
+		case keyqueue.Undecided:
+			c.key.Hurry(&c.Claim, keyqueue.Impatient)
+			a.m.table.advance(c.key, now)
+		default:
 		}
 	}
-	return busy
 }
 
 // AcquireEach tries each of r's locks for an owner of its own, all in one
 // round trip, and sets won[i] if holds[i] got its lock. After an error nothing is held.
-func (m *Mux) AcquireEach(ctx context.Context, holds []*Hold, owners []Owner, r Request, won []bool) (culprit int, err error) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if err := m.admissible(ctx, len(holds)); err != nil {
+func (m *Mux) AcquireEach(ctx context.Context, holds []*Hold, owners []acquire.Owner, r acquire.Request, won []bool) (culprit int, err error) {
+	f := m.fleet
+	f.Lock()
+	defer f.Unlock()
+	now := f.Now()
+	if err := m.admit(ctx, len(holds), now); err != nil {
 		return 0, err
 	}
 	for i, h := range holds {
 		m.enrol(h, owners[i], r.Locks[i:i+1], len(holds))
-		m.enqueue(&h.claims[0], false, r.joins(i))
+		h.claims[0].Joins = r.JoinsAt(i)
+		m.table.add(&h.claims[0], now)
 	}
 	for i, h := range holds {
 		a := acquisition{m: m, ctx: ctx, h: h}
-		if err = a.await(0, 1); err == nil && !errors.Is(h.claims[0].err, backend.ErrBusy) {
-			err = h.claims[0].err
+		if err = a.await(0, 1); err == nil {
+			err = a.failure(&h.claims[0])
 		}
-		if err == nil && m.closed {
-			err = ErrLockerClosed
+		if err == nil && f.Lifetime.Ended() {
+			err = acquire.ErrLockerClosed
 		}
 		if err != nil {
 			m.giveUp(ctx, err, holds...)
@@ -251,11 +250,14 @@ func (m *Mux) AcquireEach(ctx context.Context, holds []*Hold, owners []Owner, r 
 		}
 	}
 	for i, h := range holds {
-		if won[i] = h.claims[0].state == granted; won[i] {
+		if won[i] = h.claims[0].State() == keyqueue.Granted; won[i] {
 			m.activate(h, &r)
 		} else {
 			m.unenrol(h)
 		}
+	}
+	if !slices.Contains(won, true) {
+		m.pool.awaitUnpinning()
 	}
 	return 0, nil
 }

@@ -5,87 +5,75 @@ import (
 	"slices"
 
 	"github.com/lockkit/lockkit/backend"
+	"github.com/lockkit/lockkit/internal/keyqueue"
 )
 
 // audit returns the first broken invariant.
 func (m *Mux) audit() error {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	holders, callbacks := map[*key]int{}, 0
+	m.fleet.Lock()
+	defer m.fleet.Unlock()
+	callbacks := 0
 	for h := m.holds; h != nil; h = h.next {
 		waiting := 0
 		for i := range h.claims {
 			c := &h.claims[i]
-			if (c.queued() || c.state == granted) && (c.key == nil || m.keys[c.lock.Key] != c.key) {
-				return fmt.Errorf("a claim on %v points to a recycled key", c.lock)
+			state := c.State()
+			if (state.Queued() || state == keyqueue.Granted) && m.table.keys[c.id] != c.key {
+				return fmt.Errorf("a claim on %v points to a forgotten key", c.lock())
 			}
-			if c.queued() {
+			if state.Queued() {
 				waiting++
-			} else if c.state == granted {
-				if holders[c.key]++; c.key.phase != held || c.key.mode != c.lock.Mode {
-					return fmt.Errorf("%v is granted in phase %d, mode %v", c.lock, c.key.phase, c.key.mode)
-				}
 			}
 		}
-		if waiting != h.queued || h.unsettled < 0 {
-			return fmt.Errorf("a hold counts %d of %d queued claims, and %d unsettled", h.queued, waiting, h.unsettled)
+		if waiting != h.queued || h.receipt.open < 0 {
+			return fmt.Errorf("a hold counts %d of %d queued claims, and %d open receipts", h.queued, waiting, h.receipt.open)
 		}
 		if h.callback {
 			callbacks++
 		}
 	}
-	reserved, contended, heldBy, onWire := 0, 0, map[*link]int{}, map[*key]int{}
-	for _, l := range m.pool.links {
-		heldBy[l] = len(l.job.freed)
-		for _, k := range l.job.tried {
-			onWire[k]++
-		}
-	}
-	for id, k := range m.keys {
-		ok := k.id == id && k.holders == holders[k] && (k.holders < 2 || k.mode == backend.Shared)
-		switch k.phase {
-		case idle:
-			ok = false
-		case queued:
-			ok = ok && slices.Contains(m.tries, k)
-		case trying:
-			ok = ok && onWire[k] == 1 && k.reserved
-		case waiting:
-			ok = ok && k.link.state == ready && k.link.wait.key == k && k.link.held == 0
-		case polling:
-			ok = ok && k.contention.scheduled() && k.queue.head != nil
-		case held:
-			heldBy[k.link]++
-			head := k.queue.head
-			movesOn := head == nil || k.holders == 0 || head.lock.Mode.Conflicts(k.mode) ||
-				k.probing || (k.contention != nil && k.contention.scheduled())
-			ok = ok && k.link.state == ready && k.reserved && (k.holders > 0 || k.listed) && movesOn
-		case freeing:
-		}
-		for c := k.queue.head; c != nil; c = c.next {
-			ok = ok && c.key == k && (c.state != undecided || c.next == nil || c.next.state == undecided)
-		}
-		if !ok {
+	reserved := 0
+	for _, k := range m.table.keys {
+		if !m.consistent(k) {
 			return fmt.Errorf("inconsistent key: %+v", *k)
 		}
 		if k.reserved {
 			reserved++
 		}
-		if k.contention != nil {
-			contended++
-		}
 	}
-	for l, n := range heldBy {
-		if l.state == ready && l.held != n {
-			return fmt.Errorf("a link counts %d of its %d keys", l.held, n)
-		}
-	}
-	for l := range m.pool.sessions {
-		reserved += l.session.reserved
-	}
-	if reserved != m.quota.used || contended != m.contended || callbacks != m.callbacks || len(m.pool.links) > m.config.MaxConns {
-		return fmt.Errorf("quota %d for %d, contended %d for %d, callbacks %d for %d, %d links",
-			m.quota.used, reserved, m.contended, contended, m.callbacks, callbacks, len(m.pool.links))
+	if reserved > m.fleet.Quota.Used() || callbacks != m.callbacks || len(m.pool.carriers) > m.fleet.MaxConns {
+		return fmt.Errorf("quota %d for %d, callbacks %d for %d, %d links",
+			m.fleet.Quota.Used(), reserved, m.callbacks, callbacks, len(m.pool.carriers))
 	}
 	return nil
+}
+
+// consistent also checks that something will come for whatever k wants.
+func (m *Mux) consistent(k *key) bool {
+	holders := slices.Collect(k.Holders())
+	for _, c := range holders {
+		if k.Phase() != keyqueue.Held || !k.on.Ready() || c.Mode != k.Mode() || len(holders) > 1 && c.Mode != backend.Shared {
+			return false
+		}
+	}
+	if absent := k.Phase() == keyqueue.Absent; absent != (k.on == nil) || !absent && (!k.reserved || k.on.keys[k.onIndex] != k) {
+		return false
+	}
+	switch k.want {
+	case keyqueue.Try:
+		return slices.Contains(m.table.tries.keys, k)
+	case keyqueue.Look:
+		return slices.Contains(m.table.looks.keys, k)
+	case keyqueue.Release:
+		return slices.Contains(k.on.releases.keys, k)
+	case keyqueue.Wait:
+		return k.line != nil && k.alarm != 0
+	case keyqueue.Unused:
+		return k.alarm != 0
+	case keyqueue.Nothing:
+		beingLookedAt := slices.ContainsFunc(m.pool.carriers, func(c *carrier) bool { return slices.Contains(c.looking, k) })
+		return k.on != nil || k.alarm != 0 || beingLookedAt
+	case keyqueue.Interrupt:
+	}
+	return true
 }

@@ -1,55 +1,61 @@
 package mux
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/lockkit/lockkit/backend"
+	"github.com/lockkit/lockkit/internal/acquire"
+	"github.com/lockkit/lockkit/internal/keyqueue"
+	"github.com/lockkit/lockkit/internal/monitor"
 )
 
-// Owner is told when its locks can no longer be relied on.
-type Owner interface {
-	// End is called with the Mux locked, before any successor is granted the
-	// locks, so it must not block or call the Mux. cause matches ErrLost, or
-	// is ErrClosed while the locks are still held.
-	End(cause error)
-}
+// ErrReleased is what a Hold answers for after its release.
+var ErrReleased = fmt.Errorf("%w: it has been released", backend.ErrLost)
 
 // Hold is one owner's locks. The zero value is ready to be acquired, once.
 type Hold struct {
-	owner      Owner
+	owner      acquire.Owner
 	claims     []claim
 	one        [1]claim // backs claims, in the usual case
 	prev, next *Hold
-	signal     signal
+	signal     monitor.Signal
+	receipt    receipt // for what it has given back
 
 	from, to  int // the locks that were acquired
 	size      int // how many locks its request takes at once
 	queued    int // claims with no answer yet
-	unsettled int // releases and abandoned questions that the server has yet to confirm
 	lost      error
 	keepUntil time.Duration
 
 	active    bool // acquired and not yet released
 	callback  bool // counted in Mux.callbacks
-	needsOne  bool // any one claim will do
-	announces bool // wants to hear when a claim is blocked
+	announces bool // wants to be woken when a claim is blocked
 }
 
 // Span returns which of the request's locks h acquired: all, or the one that
 // AcquireAny won. It is fixed before h's owner is first told anything.
 func (h *Hold) Span() (from, to int) { return h.from, h.to }
 
-// enrol readies h to claim locks.
-func (m *Mux) enrol(h *Hold, owner Owner, locks []backend.Lock, size int) {
-	h.owner, h.size, h.to = owner, size, len(locks)
-	h.setClaims(locks[:min(size, len(locks))])
-	if h.next = m.holds; h.next != nil {
-		h.next.prev = h
+// Changed implements [keyqueue.Owner].
+func (h *Hold) Changed(c *keyqueue.Claim, was keyqueue.State) {
+	switch state := c.State(); {
+	case state == keyqueue.Lost && h.lost == nil:
+		if h.lost = c.Err(); h.active {
+			h.owner.End(h.lost)
+		}
+	case state.Queued() && !was.Queued():
+		h.queued++
+	case state == keyqueue.Blocked && h.announces:
+		h.signal.Notify()
+	case !state.Queued() && was.Queued():
+		if h.queued--; h.queued == 0 {
+			h.signal.Notify()
+		}
 	}
-	m.holds = h
-	m.setCallback(h, true) // Close lets an acquisition clean up after itself
 }
 
 // setClaims replaces h's claims, none of which may be queued or granted.
@@ -58,8 +64,19 @@ func (h *Hold) setClaims(locks []backend.Lock) {
 		h.claims = make([]claim, len(locks))
 	}
 	for i, l := range locks {
-		h.claims[i] = claim{hold: h, lock: l}
+		h.claims[i] = claim{Claim: keyqueue.Claim{Owner: h, Mode: l.Mode}, id: l.Key}
 	}
+}
+
+// enrol readies h to claim locks, as part of a request that takes size at once.
+func (m *Mux) enrol(h *Hold, owner acquire.Owner, locks []backend.Lock, size int) {
+	h.owner, h.size, h.to, h.receipt.signal = owner, size, len(locks), &h.signal
+	h.setClaims(locks)
+	if h.next = m.holds; h.next != nil {
+		h.next.prev = h
+	}
+	m.holds = h
+	m.setCallback(h, true) // Close lets an acquisition clean up after itself
 }
 
 func (m *Mux) unenrol(h *Hold) {
@@ -85,85 +102,128 @@ func (m *Mux) setCallback(h *Hold, callback bool) {
 	h.callback = callback
 }
 
-// settle records one confirmation, or the loss that came in its place.
-func (h *Hold) settle(lost error) {
-	if h.lost == nil {
-		h.lost = lost
-	}
-	if h.unsettled--; h.unsettled == 0 {
-		h.signal.notify()
+func (m *Mux) activate(h *Hold, r *acquire.Request) {
+	h.active = true
+	m.setCallback(h, r.Callback)
+	if r.AtLeast > 0 {
+		h.keepUntil = m.fleet.Now() + min(r.AtLeast, backend.Forever/2)
 	}
 }
 
-func (h *Hold) settled() bool { return h.unsettled == 0 }
-
-func (m *Mux) dropAll(h *Hold, settle bool) {
+func (m *Mux) dropAll(h *Hold, r *receipt, now time.Duration) {
 	for i := range h.claims {
-		m.drop(&h.claims[i], settle)
+		m.table.drop(&h.claims[i], r, now)
+	}
+}
+
+// prove keeps r open until each session that holds a lock for h has answered.
+func (h *Hold) prove(r *receipt, now time.Duration) {
+	for i := range h.claims {
+		if c := &h.claims[i]; c.State() == keyqueue.Granted {
+			c.key.on.confirm(r, now)
+		}
 	}
 }
 
 // Release frees every one of holds in one round trip for each session, and
 // sets errs[i] to nil if holds[i] was held throughout. It returns within the lease.
 func (m *Mux) Release(holds []*Hold, errs []error) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
+	f := m.fleet
+	f.Lock()
+	defer f.Unlock()
+	now := f.Now()
 	for _, h := range holds {
-		h.active = false
-		if h.keepUntil != 0 && (h.lost != nil || h.keepUntil <= m.now()) {
+		if h.active = false; h.lost == nil && h.keepUntil > now {
+			h.prove(&h.receipt, now)
+		} else {
 			h.keepUntil = 0
-		}
-		if h.keepUntil == 0 {
-			m.dropAll(h, true)
-			continue
-		}
-		for i := range h.claims {
-			if c := &h.claims[i]; c.state == granted {
-				c.key.link.confirm(h)
-			}
+			m.dropAll(h, &h.receipt, now)
 		}
 	}
 	for i, h := range holds {
-		for !h.settled() {
-			m.sleep(&h.signal, nil, nil)
+		for !h.receipt.settled() {
+			f.Sleep(&h.signal, nil, nil)
 		}
-		errs[i] = h.lost
+		if errs[i] = h.lost; h.lost == nil {
+			errs[i] = h.receipt.err
+		}
 		if h.keepUntil == 0 {
 			m.unenrol(h)
-		} else {
-			m.linger(h)
+			continue
 		}
+		m.setCallback(h, false)
+		f.After(h.keepUntil-f.Now(), func(now time.Duration) {
+			m.dropAll(h, nil, now)
+			m.unenrol(h)
+		})
 	}
-}
-
-// linger releases h when its minimum hold is over. Close waits for that.
-func (m *Mux) linger(h *Hold) {
-	m.setCallback(h, true)
-	time.AfterFunc(h.keepUntil-m.now(), func() { m.Release([]*Hold{h}, make([]error, 1)) })
+	m.pool.awaitUnpinning()
 }
 
 // giveUp undoes a failed acquisition of holds.
 func (m *Mux) giveUp(ctx context.Context, cause error, holds ...*Hold) {
-	heldSome := false
+	f, heldSome := m.fleet, false
 	for _, h := range holds {
 		for i := range h.claims {
-			heldSome = heldSome || h.claims[i].state == granted
+			heldSome = heldSome || h.claims[i].State() == keyqueue.Granted
 		}
-		m.dropAll(h, true)
+		m.dropAll(h, &h.receipt, f.Now())
 	}
 	// After ErrBusy or ErrLimit the caller may look at once, and has time.
 	patient := heldSome && (errors.Is(cause, backend.ErrBusy) || errors.Is(cause, backend.ErrLimit))
-	graceEnds := time.Duration(0)
+	var deadline time.Duration
 	for _, h := range holds {
-		for patient && !h.settled() && ctx.Err() == nil {
-			m.sleep(&h.signal, ctx.Done(), nil)
+		for patient && !h.receipt.settled() && ctx.Err() == nil {
+			f.Sleep(&h.signal, ctx.Done(), nil)
 		}
-		if !h.settled() && graceEnds == 0 {
-			graceEnds = m.now() + cleanupGrace
-		}
-		if !h.settled() {
-			m.sleepUntil(&h.signal, graceEnds-m.now(), h.settled)
+		if !h.receipt.settled() {
+			deadline = cmp.Or(deadline, f.Now()+acquire.CleanupTime)
+			f.SleepUntil(&h.signal, deadline, h.receipt.settled)
 		}
 		m.unenrol(h)
 	}
+	if deadline == 0 || f.Now() < deadline {
+		m.pool.awaitUnpinning()
+	}
+}
+
+// Server returns the server on which h is held, or why it is not held.
+func (m *Mux) Server(h *Hold) (backend.ServerID, error) {
+	m.fleet.Lock()
+	defer m.fleet.Unlock()
+	if err := h.ended(); err != nil {
+		return "", err
+	}
+	return h.claims[0].key.on.Origin().Server, nil
+}
+
+func (h *Hold) ended() error {
+	if h.lost == nil && !h.active {
+		return ErrReleased
+	}
+	return h.lost
+}
+
+// Confirm makes a round trip on h's own sessions. Nil proves that h was still
+// held at some moment after the call began. With readClock it also returns
+// the server's clock at such a moment.
+func (m *Mux) Confirm(ctx context.Context, h *Hold, readClock bool) (clock int64, err error) {
+	f := m.fleet
+	f.Lock()
+	defer f.Unlock()
+	r := &receipt{signal: new(monitor.Signal), wantsClock: readClock}
+	if h.ended() == nil {
+		h.prove(r, f.Now())
+	}
+	for !r.settled() && ctx.Err() == nil {
+		f.Sleep(r.signal, ctx.Done(), nil)
+	}
+	// The session may have gone on to hold the key for a successor.
+	if err := h.ended(); err != nil {
+		return 0, err
+	}
+	if !r.settled() {
+		return 0, acquire.EndOf(ctx)
+	}
+	return r.clock, r.err
 }

@@ -1,225 +1,242 @@
 package mux
 
 import (
-	"context"
-	"fmt"
-	"maps"
+	"errors"
+	"math/rand/v2"
+	"runtime"
 	"slices"
 	"time"
 
 	"github.com/lockkit/lockkit/backend"
+	"github.com/lockkit/lockkit/internal/acquire"
+	"github.com/lockkit/lockkit/internal/detach"
+	"github.com/lockkit/lockkit/internal/link"
 )
 
-// spreadAfter is how often, between two heartbeats, work must find every link
-// busy before another is opened for speed alone.
-const spreadAfter = 32
-
-// nearby is a round trip that is mostly computing, not travel.
-const nearby = 200 * time.Microsecond
-
-const maxOpenings = 4
-
-var errPoolOfOne = fmt.Errorf("%w: the pool allows one connection (SetMaxOpenConns), and a lock would keep it "+
-	"from the work that it guards: open a second *sql.DB for the Locker, or allow two or more", backend.ErrUnsupported)
-
-// pool is the set of links, and what bounds it.
+// pool is the carriers, and what bounds their number and their use.
 type pool struct {
-	links      []*link // shared ones that are not gone, oldest first
-	sessions   map[*link]struct{}
-	openings   chan struct{} // a semaphore for the Sessions that are connecting
-	budget     int           // for links
+	fleet   *link.Fleet
+	table   *table
+	backend backend.Backend
+
+	carriers []*carrier // those that are not gone, oldest first
+	errands  link.Errands
+	budget   int
+	shut     bool
+
+	stream     stream
 	processors int
 	roundTrip  time.Duration // the shortest seen
-	limits     backend.Limits
+	crowded    int           // see spreadAfter
 
-	goroutines int           // of all links, stuck ones included
-	stuck      int           // goroutines left in a driver
-	unanswered int           // attempts in a row that timed out
-	lastOpened time.Duration // the last real attempt
-	openAfter  time.Duration // no extra link before this, since one just failed
-	crowded    int
-	shut       bool
+	politeUntil  time.Duration // see poolerFull
+	failingSince time.Duration // when connecting began to fail, or zero
+	openAfter    time.Duration // no extra link before this, since one just failed
 }
 
-func (p *pool) all() []*link { return slices.AppendSeq(slices.Clone(p.links), maps.Keys(p.sessions)) }
+func newPool(f *link.Fleet, t *table, b backend.Backend) pool {
+	p := pool{fleet: f, table: t, backend: b, processors: runtime.GOMAXPROCS(0), roundTrip: backend.Forever}
+	p.refreshBudget()
+	return p
+}
 
-func (m *Mux) setBudget(poolSize int) {
-	m.pool.budget = m.config.MaxConns
-	if poolSize > 0 {
-		m.pool.budget = max(1, min(m.config.MaxConns, poolSize/2))
+// refreshBudget follows the current bound of the backend's pool.
+func (p *pool) refreshBudget() {
+	traits, _ := p.backend.Traits() // the next link to open reports an error
+	size := traits.PoolSize
+	if !traits.Dedicated {
+		size = max(min(size, 1), size/2)
+	}
+	if p.budget = p.fleet.MaxConns; size > 0 {
+		p.budget = min(p.budget, size)
 	}
 }
 
-// refreshBudget follows the pool's current bound, and says if no link can work.
-func (m *Mux) refreshBudget() error {
-	traits, err := m.backend.Traits()
-	if err != nil {
-		return err
+// submit gives run to whichever carrier is free next.
+func (p *pool) submit(run func(*link.Link) error) *link.Errand {
+	now := p.fleet.Now()
+	e := p.errands.Add(run, now)
+	if p.shut {
+		p.errands.FailQueued(now, acquire.ErrLockerClosed)
 	}
-	if m.setBudget(traits.PoolSize); traits.PoolSize == 1 {
-		return errPoolOfOne
-	}
-	return nil
+	p.dispatch(now)
+	return e
 }
 
-func (m *Mux) hasWork() bool { return len(m.tries)+len(m.probes)+len(m.errands) > 0 }
+func (p *pool) hasWork() bool {
+	return len(p.table.tries.keys)+len(p.table.looks.keys)+p.errands.Len() > 0
+}
 
-// occupied reports whether l holds a lock or may be about to.
-func (l *link) occupied() bool { return l.held > 0 || (l.job.kind == batchJob && len(l.job.tried) > 0) }
-
-// available reports whether l could answer a try without delay.
-func (l *link) available() bool { return l.state == ready && l.wait == nil && !l.stalled }
-
-// free reports whether l could wait on the server without keeping anyone waiting.
-func (l *link) free() bool { return l.available() && !l.occupied() && len(l.confirms) == 0 }
-
-func (m *Mux) availableLinks() (n int) {
-	for _, l := range m.pool.links {
-		if l.available() {
+func (p *pool) waiters() (n int) {
+	for _, c := range p.carriers {
+		if c.job == waitJob {
 			n++
 		}
 	}
 	return n
 }
 
-// spread is how many links may take new locks. A link that holds one cannot
+// nextWait returns the key that a free carrier should wait for, or nil. One
+// carrier stays out of the server's queues to take tries, if there are two.
+func (p *pool) nextWait(now time.Duration) *key {
+	if p.table.waits.len() == 0 || now < p.politeUntil || p.waiters() >= max(1, p.budget-1) {
+		return nil
+	}
+	for k := range p.table.waits.ready {
+		return k
+	}
+	return nil
+}
+
+// spread is how many carriers may take new locks. One that holds a lock cannot
 // wait, so one is kept back, and one more for each contended key. With a
 // nearby server, processors are the limit, and more links only shrink the batches.
-func (m *Mux) spread() int {
-	p := &m.pool
-	links := p.budget - 1 - m.contended
+func (p *pool) spread() int {
+	links := p.budget - 1 - p.table.waits.len() - p.waiters()
 	if p.roundTrip < nearby {
 		links = min(links, p.processors/2)
 	}
 	return max(1, links)
 }
 
-// serves reports whether l is one of the links that take shared work. Occupied
-// links come first, so that the others stay free.
-func (m *Mux) serves(l *link) bool {
-	if !l.available() {
+// serves reports whether c is one of the carriers that take shared work. Those
+// that have keys come first, so that the others stay free.
+func (p *pool) serves(c *carrier, now time.Duration) bool {
+	if !c.available(now) {
 		return false
 	}
-	ahead, older, occupied := 0, true, l.occupied()
-	for _, other := range m.pool.links {
-		switch {
-		case other == l:
+	ahead, older, loaded := 0, true, len(c.keys) > 0
+	for _, other := range p.carriers {
+		switch otherLoaded := len(other.keys) > 0; {
+		case other == c:
 			older = false
-		case !other.available():
-		case other.occupied() == occupied && older, other.occupied() && !occupied:
+		case !other.available(now):
+		case otherLoaded == loaded && older, otherLoaded && !loaded:
 			ahead++
 		}
 	}
-	return ahead < m.spread()
+	return ahead == 0 || ahead < p.spread()
 }
 
-// dispatch makes sure that a link will take the shared work.
-func (m *Mux) dispatch() {
-	if !m.hasWork() {
+// dispatch makes sure that a carrier will come for the shared work, and one for the next wait.
+func (p *pool) dispatch(now time.Duration) {
+	if p.hasWork() {
+		serving := 0
+		for _, c := range p.carriers {
+			if !p.serves(c, now) {
+				continue
+			}
+			if serving++; c.idle(now) {
+				c.Rouse()
+				return // it dispatches again when it has taken its job
+			}
+		}
+		if p.crowded++; serving == 0 || serving < p.spread() && p.crowded > spreadAfter {
+			p.grow(now)
+		}
+	}
+	if p.nextWait(now) == nil {
 		return
 	}
-	serving := 0
-	for _, l := range m.pool.links {
-		if !m.serves(l) {
-			continue
-		}
-		if serving++; l.job.kind == noJob {
-			l.rouse()
+	for _, c := range p.carriers {
+		if c.Ready() && len(c.keys) == 0 && !c.stalled(now) {
+			c.Rouse() // or it will ask when its job is done
 			return
 		}
 	}
-	if m.pool.crowded++; serving == 0 || (serving < m.spread() && m.pool.crowded > spreadAfter) {
-		m.grow()
-	}
+	p.grow(now)
 }
 
-// grow opens a shared link if the budget allows and none is on its way.
-func (m *Mux) grow() {
-	p := &m.pool
-	if p.shut || len(p.links) >= m.config.MaxConns {
+// grow opens a link if the budget allows and no connection is on its way.
+func (p *pool) grow(now time.Duration) {
+	if p.shut || len(p.carriers) >= p.fleet.MaxConns {
 		return
 	}
-	now := m.now()
-	for _, l := range p.links {
-		// A slow attempt may have met a dead connection; a second does no harm
-		// unless attempts keep getting stuck.
-		if l.state == connecting && (now < l.opened+m.terms.heartbeat || p.stuck > m.config.MaxConns) {
-			return
-		}
-		if l.state == ready && now < p.openAfter {
+	_, stuck := p.fleet.Goroutines()
+	for _, c := range p.carriers {
+		switch state, since := c.State(); {
+		case state == link.Connecting && (now < since+stalledAfter || stuck > p.fleet.MaxConns),
+			state == link.Closing && now < since+reuseWithin,
+			state == link.Ready && now < p.openAfter:
 			return
 		}
 	}
-	refusal := m.refusal(now)
-	if len(p.links) < p.budget {
-		p.links = append(p.links, m.open(nil, refusal, now))
+	if p.refreshBudget(); len(p.carriers) < p.budget {
+		c := &carrier{pool: p, opened: now, gone: make(chan struct{})}
+		c.Link = p.fleet.Open(c, now)
+		p.carriers = append(p.carriers, c)
 	}
 }
 
-// refusal says why no link may be opened now, if so. Past a few stuck
-// goroutines, each further one doubles the pause before the next attempt.
-func (m *Mux) refusal(now time.Duration) error {
-	p := &m.pool
-	if excess := min(p.stuck, p.unanswered) - 2*m.config.MaxConns - 2; excess > 0 && now-p.lastOpened < m.terms.connect<<min(excess, 8) {
-		return fmt.Errorf("the database is not answering: %d connections are stuck on the network", p.stuck)
+func (p *pool) connected(origin backend.Origin, now time.Duration) {
+	p.failingSince = 0
+	if origin.Queued > poolerFull {
+		p.politeUntil = now + politeFor + rand.N(politeFor)
 	}
-	return m.refreshBudget()
 }
 
-// open starts a link. Even a refusal is reported from the link's goroutine, so
-// that no queue changes under the caller.
-func (m *Mux) open(session *Session, refusal error, now time.Duration) *link {
-	l := &link{m: m, session: session, wake: make(chan struct{}, 1), seq: m.nextSeq(), opened: now}
-	l.ctx, l.abandon = context.WithCancel(m.ctx)
-	l.expiry.Store(int64(now + m.terms.connect))
-	l.timer = time.AfterFunc(m.terms.heartbeat, l.tick)
-	if refusal == nil {
-		m.pool.lastOpened = now
-	}
-	m.pool.goroutines++
-	go l.run(refusal)
-	return l
-}
-
-func (m *Mux) connected(l *link) {
-	l.endOpening()
-	if l.state != connecting {
+// connectFailed fails the work that c was opened for, unless another carrier can do it.
+//
+// A call that is already waiting outlasts a server or pooler that does not
+// answer, and for a while one that refuses. It has seen its holder, which a
+// new call would not have, and that holder may have just died of the same cause.
+func (p *pool) connectFailed(c *carrier, cause error, now time.Duration) {
+	p.openAfter = now + p.fleet.Terms.Heartbeat
+	if slices.ContainsFunc(p.carriers, (*carrier).Ready) {
 		return
 	}
-	now := m.now()
-	l.state, l.renewed, l.used = ready, now, now
-	m.pool.unanswered = 0
-	// It holds nothing until a later call is answered, so this may count from now.
-	l.expiry.Store(int64(now + m.terms.trust))
-	m.pool.limits = l.conn.Limits()
-	if m.config.MaxLocks == 0 {
-		m.quota.limit = max(1, m.pool.limits.LockTable/2)
+	outlast := errors.Is(cause, detach.ErrNoAnswer)
+	if !outlast && !errors.Is(cause, backend.ErrClosed) {
+		if p.failingSince == 0 {
+			p.failingSince = now
+		}
+		outlast = now < p.failingSince+p.fleet.Grace+outageBeyondGrace
 	}
-	m.assignWaits(now)
+	if !p.failWork(c.opened, cause, outlast) {
+		p.failingSince = 0
+	}
 }
 
-// remove stops counting l, whose close had the given result.
-func (m *Mux) remove(l *link, result error) {
-	l.state, l.result = gone, result
-	l.timer.Stop()
-	l.endOpening()
-	m.pool.links = slices.DeleteFunc(m.pool.links, func(other *link) bool { return other == l })
-	delete(m.pool.sessions, l)
-	if l.session != nil {
-		l.session.gone.notify()
+// failWork fails the shared work that was queued by the given time, and
+// reports whether any waiting call was spared.
+func (p *pool) failWork(queuedBy time.Duration, cause error, spareWaiting bool) (spared bool) {
+	t, now := p.table, p.fleet.Now()
+	fail := func(k *key) {
+		if k.Unreachable(cause, queuedBy, spareWaiting) {
+			k.Bar(p.openAfter, cause)
+			spared = true
+		}
+		t.advance(k, now)
 	}
-	m.progress.notify()
-	m.dispatch()
-	m.assignWaits(m.now())
+	t.tries.take(fail)
+	t.looks.take(fail)
+	for _, k := range slices.Collect(t.waits.ready) {
+		fail(k)
+	}
+	p.errands.FailQueued(queuedBy, cause)
+	return spared
 }
 
-func (m *Mux) exited(l *link, result error) {
-	l.abandon()
-	m.pool.goroutines--
-	if l.stuck {
-		m.pool.stuck--
-		m.progress.notify()
-	} else {
-		m.remove(l, result)
+// awaitUnpinning gives the connections that are on their way back to the pool
+// a moment to get there, so that a call leaves nothing pinned when it returns.
+func (p *pool) awaitUnpinning() {
+	for _, c := range p.carriers {
+		if state, since := c.State(); state == link.Closing && p.fleet.Now() < since+acquire.CleanupTime {
+			p.fleet.Pause(since+acquire.CleanupTime, c.gone)
+			return
+		}
 	}
+}
+
+// stream tells a steady stream of calls from one now and then.
+type stream struct {
+	calls [streamCalls]time.Duration // when the last few began
+	next  int
+}
+
+func (s *stream) record(now time.Duration) { s.calls[s.next], s.next = now, (s.next+1)%streamCalls }
+
+func (s *stream) flows(now time.Duration) bool {
+	oldest := s.calls[s.next]
+	return oldest != 0 && now < oldest+streamWindow
 }

@@ -15,6 +15,8 @@ import (
 
 	"github.com/lockkit/lockkit/backend"
 	"github.com/lockkit/lockkit/backend/memory"
+	"github.com/lockkit/lockkit/internal/acquire"
+	"github.com/lockkit/lockkit/internal/link"
 	"github.com/lockkit/lockkit/keys"
 )
 
@@ -66,12 +68,13 @@ type stress struct {
 	keys     int
 	maxLocks int
 	closing  bool // a Mux is closed in the middle of the run
+	slots    []backend.Lock
 	referee  referee
 }
 
-func (s *stress) request() Request {
+func (s *stress) request() acquire.Request {
 	w := s.w
-	var r Request
+	var r acquire.Request
 	several := w.intN(3) == 0
 	only := w.intN(s.keys)
 	for i := range s.keys {
@@ -81,10 +84,15 @@ func (s *stress) request() Request {
 	}
 	r.Wait = []time.Duration{0, w.upTo(5 * time.Millisecond), w.upTo(time.Second), backend.Forever}[w.intN(4)]
 	if w.intN(2) == 0 {
-		r.OnWait = func(int) { time.Sleep(w.upTo(time.Millisecond)) }
+		r.Watcher = slowWatcher{w}
 	}
+	r.Standby = w.intN(10) == 0
 	return r
 }
+
+type slowWatcher struct{ w *weather }
+
+func (s slowWatcher) Waiting(int) { time.Sleep(s.w.upTo(time.Millisecond)) }
 
 func (s *stress) holdTime() time.Duration {
 	if s.w.intN(40) == 0 {
@@ -121,7 +129,7 @@ func (s *stress) call(m *Mux) {
 	defer cancel()
 	began := time.Now()
 	returned := func(err error) bool {
-		if took := time.Since(began); took > limit+2*cleanupGrace+time.Millisecond || took >= time.Hour {
+		if took := time.Since(began); took > limit+2*acquire.CleanupTime+time.Millisecond || took >= time.Hour {
 			s.t.Errorf("a call with a limit of %v took %v: %v", limit, took, err)
 		}
 		if errors.Is(err, backend.ErrBusy) && (r.Wait == backend.Forever || time.Since(began) < r.Wait) {
@@ -133,13 +141,14 @@ func (s *stress) call(m *Mux) {
 	h, o := new(Hold), new(tenant)
 	switch w.intN(8) {
 	case 0:
+		r.Locks = s.slots
 		if i, err := m.AcquireAny(ctx, h, o, r); returned(err) {
 			s.referee.hold(o, r.Locks[i:i+1], s.holdTime())
 			s.release(m, h, o)
 		}
 	case 1:
 		r.Wait = 0
-		holds, owners, won := make([]*Hold, len(r.Locks)), make([]Owner, len(r.Locks)), make([]bool, len(r.Locks))
+		holds, owners, won := make([]*Hold, len(r.Locks)), make([]acquire.Owner, len(r.Locks)), make([]bool, len(r.Locks))
 		for i := range holds {
 			holds[i], owners[i] = new(Hold), new(tenant)
 		}
@@ -169,6 +178,10 @@ func (s *stress) call(m *Mux) {
 		}
 		if _, err := m.Acquire(ctx, h, o, r); returned(err) {
 			s.referee.hold(o, r.Locks, s.holdTime())
+			if w.intN(4) == 0 {
+				_, err := m.Confirm(context.Background(), h, w.intN(2) == 0)
+				s.explained(err)
+			}
 			s.release(m, h, o)
 		}
 	}
@@ -183,7 +196,7 @@ func (s *stress) run() {
 	)
 	for range 1 + w.intN(3) {
 		b := &faultyBackend{Backend: server, t: t, w: w}
-		m := New(b, backend.Traits{}, Config{Lease: s.lease, MaxConns: 1 + w.intN(4), MaxLocks: s.maxLocks})
+		m := New(b, link.Config{Lease: s.lease, Grace: time.Duration(w.intN(2)) * time.Second, MaxConns: 1 + w.intN(4), MaxLocks: s.maxLocks})
 		muxes, backends = append(muxes, m), append(backends, b)
 		for range 1 + w.intN(6) {
 			workers.Go(func() {
@@ -218,12 +231,13 @@ func (s *stress) run() {
 		}
 	}
 	for _, m := range open {
-		m.mu.Lock()
-		if left := []int{len(m.keys), m.quota.used, m.contended, m.eager.Len(), m.polls.Len(), m.callbacks,
-			m.pool.goroutines, m.pool.stuck}; slices.Max(left) > 0 || m.holds != nil || m.hasWork() {
+		m.fleet.Lock()
+		goroutines, stuck := m.fleet.Goroutines()
+		if left := []int{len(m.table.keys), m.fleet.Quota.Used(), m.table.waits.len(), m.table.alarms.Len(), len(m.slots),
+			m.callbacks, goroutines, stuck}; slices.Max(left) > 0 || m.holds != nil || m.pool.hasWork() {
 			t.Errorf("left in the Mux: %v", left)
 		}
-		m.mu.Unlock()
+		m.fleet.Unlock()
 		m.Close()
 	}
 	for _, pair := range s.referee.overlaps {
@@ -244,6 +258,9 @@ func TestStress(t *testing.T) {
 				s := &stress{t: t, w: w, keys: 1 + w.intN(5), closing: w.intN(4) == 0}
 				s.lease = []time.Duration{time.Second, 15 * time.Second}[w.intN(2)]
 				s.maxLocks = []int{0, 0, 0, 3}[w.intN(4)]
+				for i := range s.keys {
+					s.slots = append(s.slots, backend.Lock{Key: keys.Int64(int64(i))})
+				}
 				s.run()
 			})
 		})

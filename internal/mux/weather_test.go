@@ -2,6 +2,7 @@ package mux
 
 import (
 	"context"
+	"errors"
 	"math/rand/v2"
 	"sync"
 	"sync/atomic"
@@ -131,6 +132,16 @@ func (c *faultyConn) Interrupt(pid int, k keys.Key) error {
 	return c.call(func() error { return c.Conn.Interrupt(pid, k) }, c.Conn.Renew)
 }
 
+func (c *faultyConn) Died(seen []backend.Entry) (pids []int, err error) {
+	err = c.call(func() (err error) { pids, err = c.Conn.Died(seen); return err }, c.Conn.Renew)
+	return pids, err
+}
+
+func (c *faultyConn) Clock() (micros int64, err error) {
+	err = c.call(func() (err error) { micros, err = c.Conn.Clock(); return err }, c.Conn.Renew)
+	return micros, err
+}
+
 func (c *faultyConn) Renew() error { return c.call(c.Conn.Renew, nil) }
 
 func (c *faultyConn) Close() error {
@@ -138,3 +149,5 @@ func (c *faultyConn) Close() error {
 	c.travel()
 	return c.Conn.Close()
 }
+
+func lost(err error) bool { return errors.Is(err, backend.ErrLost) }

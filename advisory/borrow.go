@@ -1,0 +1,224 @@
+package advisory
+
+import (
+	"context"
+	"database/sql"
+	"slices"
+	"time"
+
+	"github.com/lockkit/lockkit/backend"
+	"github.com/lockkit/lockkit/internal/acquire"
+	"github.com/lockkit/lockkit/internal/contest"
+	"github.com/lockkit/lockkit/internal/turnstile"
+	"github.com/lockkit/lockkit/keys"
+)
+
+// DoTx and DoConn lock on a connection that they borrow from the application's
+// pool. Were each waiter to keep one, a busy key would take the pool, and its
+// holder could get no other. So waiters queue here, and give the connection
+// back between attempts.
+
+const (
+	// perKey callers of one key may have a connection: its holder and the next.
+	perKey = 2
+	// One connection in poolShare may wait on the server. The other callers poll.
+	poolShare = 4
+	// assumedPool stands in for a bound that cannot be seen. It is PgBouncer's default.
+	assumedPool = 20
+	// pollersPerPause bounds the rate of all polls together.
+	pollersPerPause = 16
+)
+
+// borrowers is the callers of one Locker that lock on borrowed connections.
+type borrowers struct {
+	byKey    turnstile.Turnstiles[keys.Key]
+	onServer turnstile.Turnstiles[struct{}]
+}
+
+// borrower asks for a call's locks on a connection of the application's.
+type borrower interface {
+	// attempt waits at most wait. Unless it reports true, it keeps nothing.
+	attempt(ctx context.Context, wait, waited time.Duration) (granted bool, err error)
+}
+
+// pooledWait is one call's way through the turnstiles.
+type pooledWait struct {
+	*call
+	ctx      context.Context
+	borrower borrower
+	db       Beginner
+
+	since   time.Time
+	contest *contest.Contest
+	moved   chan struct{}
+	turn    *turnstile.Ticket[keys.Key]
+	seat    *turnstile.Ticket[struct{}]
+}
+
+// borrow attempts until the locks are granted. The caller then calls leave when they end.
+func (c *call) borrow(ctx context.Context, b borrower, db Beginner) (leave func(), err error) {
+	w := &pooledWait{call: c, ctx: ctx, borrower: b, db: db}
+	granted := false
+	defer func() { // also after a panic in the observer
+		if w.seat.Leave(); !granted || w.reads() {
+			w.turn.Leave()
+		}
+	}()
+	// A reader need not queue behind readers, and only the server knows of any writer.
+	if c.wait == 0 || w.reads() {
+		if granted, err = b.attempt(ctx, 0, 0); granted || err != nil {
+			return func() {}, err
+		}
+	}
+	if c.wait > 0 {
+		granted, err = w.wait()
+	}
+	if !granted && err == nil {
+		err = c.busy()
+	}
+	return func() { w.turn.Leave() }, err
+}
+
+// gate returns the lock that the call queues on: its least exclusive one, or else its least.
+func (w *pooledWait) gate() int {
+	return max(0, slices.IndexFunc(w.locks, func(l backend.Lock) bool { return l.Mode == Exclusive }))
+}
+
+func (w *pooledWait) reads() bool { return w.locks[w.gate()].Mode == Shared }
+
+func (w *pooledWait) elapsed() time.Duration { return time.Since(w.since) + 1 } // zero means unset
+
+func (w *pooledWait) left() time.Duration { return w.call.wait - time.Since(w.since) }
+
+func (w *pooledWait) wait() (granted bool, err error) {
+	w.since, w.moved = time.Now(), make(chan struct{}, 1)
+	for try := !w.reads(); ; try = false {
+		// A nested reader passes, since a writer in line would be waiting for its ancestor.
+		if w.turn == nil && w.joins == nil && w.db != nil {
+			if err := w.awaitTurn(); err != nil {
+				return false, err
+			}
+		}
+		left := w.left()
+		if left <= 0 { // whatever was in the way here may have gone
+			return w.borrower.attempt(w.ctx, 0, 0)
+		}
+		if try && (w.turn == nil || w.turn.Position().First) {
+			if granted, err = w.borrower.attempt(w.ctx, 0, 0); granted || err != nil {
+				return granted, err
+			}
+		}
+		w.announce()
+		if granted, err = w.oneRound(); granted || err != nil {
+			return granted, err
+		}
+		if len(w.locks) > 1 {
+			// It may be waiting for another key, whose holder is in this line.
+			w.turn.Leave()
+			w.turn = nil
+		}
+	}
+}
+
+func (w *pooledWait) announce() {
+	if w.contest == nil {
+		w.contest = contest.New(w.elapsed())
+		w.waiting(0, len(w.locks))
+	}
+}
+
+func (w *pooledWait) awaitTurn() error {
+	w.turn = w.locker.borrowers.byKey.Join(w.locks[w.gate()].Key, perKey, w.moved)
+	for !w.turn.Position().Admitted && w.left() > 0 {
+		w.announce()
+		if err := w.sleep(w.left()); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// sleep returns after d, or when the call has moved up at a turnstile.
+func (w *pooledWait) sleep(d time.Duration) error {
+	w.count(w.gate())
+	defer w.uncount()
+	var timeout <-chan time.Time
+	if d < backend.Forever/2 {
+		timeout = time.After(d)
+	}
+	select {
+	case <-w.moved:
+	case <-timeout:
+	case <-w.ctx.Done():
+	}
+	return acquire.EndOf(w.ctx)
+}
+
+// oneRound is a slice on the server if there is a seat, or else a pause and a try.
+func (w *pooledWait) oneRound() (granted bool, err error) {
+	if w.seat == nil {
+		w.seat = w.locker.borrowers.onServer.Join(struct{}{}, w.seats(), w.moved)
+	}
+	seat := w.seat.Position()
+	if !seat.Admitted {
+		if err := w.pause(seat.Line); err != nil || w.seat.Position().Admitted {
+			return false, err
+		}
+		return w.borrower.attempt(w.ctx, 0, 0)
+	}
+	slice, last := beforeDeadline(w.ctx, min(w.left(), w.contest.Slice(w.locker.mux.Slice())))
+	began := time.Now()
+	granted, err = w.borrower.attempt(w.ctx, max(0, slice), time.Since(w.since))
+	w.seat.Leave()
+	w.seat = nil
+	switch {
+	case granted || err != nil || w.left() <= 0:
+		return granted, err
+	case time.Since(began) < slice/2: // this kind of lock only tries
+		return false, w.pause(0)
+	case last:
+		<-w.ctx.Done()
+		return false, acquire.EndOf(w.ctx)
+	}
+	w.look()
+	return false, nil
+}
+
+func (w *pooledWait) pause(pollers int) error {
+	now := w.elapsed()
+	pause := (w.contest.NextPoll(now, contest.MaxPoll) - now) + contest.MaxPoll*time.Duration(pollers/pollersPerPause)
+	return w.sleep(min(pause, w.left()))
+}
+
+func (w *pooledWait) seats() int {
+	size := 0
+	if pool, ok := w.db.(interface{ Stats() sql.DBStats }); ok {
+		size = pool.Stats().MaxOpenConnections
+	}
+	if size == 0 {
+		size = assumedPool
+	}
+	return max(1, size/poolShare)
+}
+
+// look finds out whether the keys change hands, and so whether to stay longer next time.
+func (w *pooledWait) look() {
+	w.count(w.gate())
+	defer w.uncount()
+	ctx, cancel := context.WithTimeout(w.ctx, contest.StandbyPoll)
+	defer cancel()
+	if entries, err := w.locker.inspect(ctx, w.keysOf(0, len(w.locks))); err == nil { // or else stay as long as before
+		w.contest.Unserved()
+		w.contest.Look(oneHolderEach(entries), w.elapsed())
+	}
+}
+
+// oneHolderEach lists a session that holds several of a call's keys once, as it would hold one.
+func oneHolderEach(entries []backend.Entry) []backend.Entry {
+	seen := make(map[int]bool)
+	return slices.DeleteFunc(entries, func(e backend.Entry) bool {
+		repeat := !e.Granted || seen[e.PID]
+		seen[e.PID] = seen[e.PID] || e.Granted
+		return repeat
+	})
+}

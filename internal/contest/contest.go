@@ -1,0 +1,155 @@
+// Package contest is what a waiter knows of the other sessions on its key, and
+// so how it should wait. It is pure: it is given the server's lists and the time.
+//
+// Waiting in the server's queue is fair and prompt, but it keeps a connection,
+// and behind a steady holder it may get in that holder's way. So a wait is cut
+// into slices, with a look at the key before each, and some waiters only poll.
+package contest
+
+import (
+	"math/bits"
+	"slices"
+	"time"
+
+	"github.com/lockkit/lockkit/backend"
+)
+
+const (
+	// maxSlice bounds a slice however often its waiter was passed over.
+	maxSlice = 30 * time.Second
+
+	// A waiter polls if it finds crowd others in the server's queue. They keep
+	// the key busy, and more would only fill a pooler. It counts one fewer for
+	// every missesPerPlace times that it has seen the key change hands.
+	crowd          = 8
+	missesPerPlace = 4
+
+	// A standby joins the queue after standbyMisses changes of holder, until
+	// one has stayed for settled.
+	standbyMisses = 2
+	settled       = 3 * time.Second
+
+	// MaxPoll is the longest pause of a waiter that polls for want of a connection.
+	MaxPoll = 32 * time.Millisecond
+	// SlowPoll is the pause of one that stays out of the queue to spare a pooler.
+	SlowPoll = 2 * MaxPoll
+	// StandbyPoll is the pause of a standby.
+	StandbyPoll = 250 * time.Millisecond
+)
+
+// Contest is one wait for one key.
+type Contest struct {
+	began time.Duration
+	// rivals held or awaited the key at the last look, so any of them may be
+	// the holder that this waiter succeeds.
+	rivals []backend.Entry
+	looked time.Duration // zero before the first look
+
+	queued  int           // rivals that wait
+	holders uint64        // a digest of those that hold
+	changed time.Duration // when that last changed
+	misses  int           // changes since the key was last settled
+	steady  bool          // the last two looks showed the same single holder
+	lively  bool          // they did not
+	// doublings outlasts a steady spell, or holds that are longer than a slice
+	// would reset it before it had grown enough.
+	doublings int
+	unserved  bool // a whole slice has passed since the last look
+}
+
+// New returns the Contest of a wait that begins now.
+func New(now time.Duration) *Contest { return &Contest{began: now} }
+
+// Waited returns how long the wait has lasted.
+func (c *Contest) Waited(now time.Duration) time.Duration { return now - c.began }
+
+// Rivals returns the sessions to ask about after a grant: if one of them has
+// died, its work may still be running.
+func (c *Contest) Rivals() []backend.Entry { return c.rivals }
+
+// Departed returns the rivals to ask about before entries replaces them.
+func (c *Contest) Departed(entries []backend.Entry) (departed []backend.Entry) {
+	present := func(old backend.Entry) bool {
+		return slices.ContainsFunc(entries, func(e backend.Entry) bool { return e.PID == old.PID && (e.Granted || !old.Granted) })
+	}
+	for _, rival := range c.rivals {
+		switch {
+		case !present(rival):
+			departed = append(departed, rival)
+		case rival.Granted && rival.Mode == backend.Exclusive:
+			return nil // it still holds, so those that left never did
+		}
+	}
+	return departed
+}
+
+// Look takes the server's entries for the key, without the waiter's own.
+func (c *Contest) Look(entries []backend.Entry, now time.Duration) {
+	var digest uint64
+	holders := 0
+	c.rivals, c.queued = nil, 0
+	for _, e := range entries {
+		if e.PID != 0 { // otherwise no session, which cannot die
+			c.rivals = append(c.rivals, e)
+		}
+		if e.Granted {
+			holders++
+			digest += uint64(e.PID+1) * uint64(e.PID+1)
+		} else {
+			c.queued++
+		}
+	}
+	first, same := c.looked == 0, digest == c.holders && holders > 0
+	switch {
+	case first:
+		c.changed = now
+	case !same:
+		c.changed = now
+		c.misses++
+	case now-c.changed > settled:
+		c.misses = 0
+	}
+	// Several holders count as change: readers that came and went look the same afterwards.
+	c.steady = !first && same && holders == 1
+	c.lively = !first && !c.steady
+	if c.lively && (c.unserved || c.doublings == 0) {
+		c.doublings = min(c.doublings+1, 16)
+	}
+	c.holders, c.looked, c.unserved = digest, now, false
+}
+
+// Unserved records that a whole slice has passed without a grant.
+func (c *Contest) Unserved() { c.unserved = true }
+
+// Stale reports whether to look again after a refusal. The server's list is
+// dear, so polls behind a holder that has stayed a while share one look.
+func (c *Contest) Stale(now time.Duration) bool {
+	return c.unserved || !c.steady || now-c.changed < time.Second || now-c.looked >= StandbyPoll/2
+}
+
+// Steady reports whether one holder seems to keep the key.
+func (c *Contest) Steady() bool { return c.steady }
+
+// Slice returns how long to stay in the server's queue. Each slice rejoins it
+// at the tail, so while the key changes hands they grow from base.
+func (c *Contest) Slice(base time.Duration) time.Duration {
+	if !c.lively {
+		return base
+	}
+	return min(base<<c.doublings, maxSlice)
+}
+
+// Queues reports whether the waiter should join the server's queue, or else only poll.
+func (c *Contest) Queues(standby bool) bool {
+	return c.queued < crowd+c.misses/missesPerPlace && (!standby || c.misses >= standbyMisses)
+}
+
+// NextPoll returns when to try again. The pause grows with the wait, up to
+// longest, and ends on a multiple of its length so that many keys go out in one batch.
+func (c *Contest) NextPoll(now, longest time.Duration) time.Duration {
+	pause := longest
+	if ms := max(c.Waited(now)/4/time.Millisecond, 1); longest <= SlowPoll {
+		pause = min(time.Millisecond<<(bits.Len64(uint64(min(ms, 1024)))-1), longest)
+	}
+	return now.Truncate(pause) + pause
+}

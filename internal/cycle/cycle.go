@@ -1,0 +1,215 @@
+// Package cycle ends the waits of nested calls that can never be served.
+//
+// The server cannot find these deadlocks: a call's ancestors hold their locks
+// on other sessions, or share one with strangers. So a call that has waited a
+// while posts what it holds and wants on the server, where every process reads it.
+package cycle
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/lockkit/lockkit/backend"
+	"github.com/lockkit/lockkit/internal/acquire"
+	"github.com/lockkit/lockkit/keys"
+)
+
+const (
+	// suspectAfter is a little more than the server takes to find the deadlocks
+	// that it can, so that those do not get a second victim.
+	suspectAfter = 1500 * time.Millisecond
+	// readerPatience is how long a reader waits for a lock that its ancestor
+	// shares on another session. Only a writer can be in its way, and that
+	// writer waits for the ancestor; but one that waits in slices soon steps aside.
+	readerPatience = 2 * time.Second
+	round          = 500 * time.Millisecond
+
+	// MaxKeys bounds the keys that a Wait reports as held, and as wanted.
+	MaxKeys = 16
+	// maxPosted bounds the entries that one Locker's edges take in the lock table.
+	maxPosted = 128
+)
+
+var (
+	errCycle = acquire.Abort(fmt.Errorf("%w: this call holds a lock that others are waiting for, "+
+		"and waits for one of theirs", backend.ErrDeadlock))
+	errBehindWriter = acquire.Abort(fmt.Errorf("%w: a writer is queued between this reader and "+
+		"the holder that its context descends from", backend.ErrDeadlock))
+)
+
+// Board is the server, as the Detectors of all processes share it.
+type Board interface {
+	// Post leaves exactly ks held in shared mode, as far as it can.
+	Post(ctx context.Context, ks []keys.Key)
+	// Read is [backend.Backend.Inspect].
+	Read(ctx context.Context, ks []keys.Key) ([]backend.Entry, error)
+}
+
+// Wait is one call that waits while it or its ancestors hold locks.
+type Wait struct {
+	// Held returns those locks' keys, as they are now.
+	Held func() []keys.Key
+	// Wanted is the keys that the call must get: the one that it waits for, or
+	// all if it is not known which.
+	Wanted []keys.Key
+	// Shared is those of Wanted that an ancestor shares.
+	Shared []keys.Key
+	Abort  context.CancelCauseFunc
+
+	since time.Time
+}
+
+// Detector watches one Locker's Waits. It has a goroutine only while one has lasted.
+type Detector struct {
+	board    Board
+	lifetime acquire.Lifetime
+
+	mu      sync.Mutex
+	waits   map[*Wait]bool // true once it is suspect
+	timer   *time.Timer    // nil unless a round is due or running
+	running bool
+
+	// The rounds' own.
+	posted    []keys.Key
+	localOnly bool // the server cannot list every key
+}
+
+// New returns a Detector that works until lifetime ends.
+func New(board Board, lifetime acquire.Lifetime) *Detector {
+	return &Detector{board: board, lifetime: lifetime, waits: make(map[*Wait]bool)}
+}
+
+// Begin starts watching w, which must not change. End must follow.
+func (d *Detector) Begin(w *Wait) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if w.since, d.waits[w] = time.Now(), false; d.timer == nil {
+		d.timer = time.AfterFunc(suspectAfter, d.run)
+	}
+}
+
+// End stops watching w, and has its edges taken down.
+func (d *Detector) End(w *Wait) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.waits[w] && !d.running && d.timer.Stop() {
+		d.timer.Reset(0)
+	}
+	delete(d.waits, w)
+}
+
+func (d *Detector) run() {
+	ctx, stop := d.lifetime.Bind(context.Background())
+	defer stop()
+	suspects := d.suspects()
+	victims := d.judge(ctx, suspects)
+	for w, cause := range victims {
+		w.Abort(cause)
+	}
+
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.running = false; len(d.waits)+len(d.posted) == 0 {
+		d.timer = nil
+	} else {
+		d.timer.Reset(round)
+	}
+}
+
+func (d *Detector) suspects() (suspects []*Wait) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.running = true
+	for w := range d.waits {
+		if time.Since(w.since) >= suspectAfter {
+			d.waits[w], suspects = true, append(suspects, w)
+		}
+	}
+	return suspects
+}
+
+func (w *Wait) edges() (edges []edge) {
+	held := w.Held()
+	for _, wanted := range w.Wanted {
+		if slices.Contains(held, wanted) {
+			continue
+		}
+		for _, k := range held {
+			if from, to := nodeOf(k), nodeOf(wanted); from != to {
+				edges = append(edges, edgeOf(from, to))
+			}
+		}
+	}
+	return edges
+}
+
+// judge returns the suspects that must end, and leaves the edges of the rest posted.
+func (d *Detector) judge(ctx context.Context, suspects []*Wait) map[*Wait]error {
+	edges, g := make(map[*Wait][]edge), make(graph)
+	for _, w := range suspects {
+		for _, e := range w.edges() {
+			edges[w] = append(edges[w], e)
+			g.add(e)
+		}
+	}
+	if len(edges) > 0 {
+		d.readOthers(ctx, g)
+	}
+	victims := make(map[*Wait]error)
+	for _, w := range suspects {
+		switch {
+		case slices.ContainsFunc(edges[w], g.greatestInCycle):
+			victims[w] = errCycle
+		case d.behindWriter(ctx, w):
+			victims[w] = errBehindWriter
+		default:
+			continue
+		}
+		delete(edges, w)
+	}
+	d.post(ctx, edges)
+	return victims
+}
+
+// readOthers adds the edges of other processes. Its own may be out of date.
+func (d *Detector) readOthers(ctx context.Context, g graph) {
+	entries, err := d.board.Read(ctx, nil) // without an answer the waits go on
+	d.localOnly = errors.Is(err, backend.ErrUnsupported)
+	for _, entry := range entries {
+		if e, ok := edgeIn(entry.Key); ok && entry.Granted && entry.Mode == backend.Shared && !slices.Contains(d.posted, entry.Key) {
+			g.add(e)
+		}
+	}
+}
+
+// post puts up as many of edges as it may, and takes down the rest. The choice
+// differs from round to round, so that each edge gets its turn.
+func (d *Detector) post(ctx context.Context, edges map[*Wait][]edge) {
+	var ks []keys.Key
+	for _, list := range edges {
+		for _, e := range list {
+			if !d.localOnly && len(ks) < maxPosted && !slices.Contains(ks, e.key()) {
+				ks = append(ks, e.key())
+			}
+		}
+	}
+	if len(ks)+len(d.posted) > 0 {
+		d.board.Post(ctx, ks)
+	}
+	d.posted = ks
+}
+
+func (d *Detector) behindWriter(ctx context.Context, w *Wait) bool {
+	if len(w.Shared) == 0 || time.Since(w.since) < readerPatience {
+		return false
+	}
+	if len(w.Shared) == len(w.Wanted) {
+		return true
+	}
+	entries, _ := d.board.Read(ctx, w.Shared) // without an answer the wait goes on
+	return slices.ContainsFunc(entries, func(e backend.Entry) bool { return !e.Granted && e.Mode == backend.Exclusive })
+}

@@ -1,0 +1,70 @@
+package keyqueue
+
+import (
+	"time"
+
+	"github.com/lockkit/lockkit/internal/contest"
+)
+
+const (
+	// Rest is how long a key is left free after a turn: enough for one poll.
+	Rest = contest.MaxPoll + 8*time.Millisecond
+	// A turn is short if it began with a wait, which shows that others want the key.
+	shortTurn = 100 * time.Millisecond
+	longTurn  = time.Second
+	// A key that is free for one part in freeEnough needs no rest: a poll soon finds it free.
+	freeEnough = 8
+	// A hold shorter than longHold is not remembered once the key is unused.
+	longHold = time.Millisecond
+)
+
+// turn notices that this process takes a key again and again. The server's
+// queue would stop that, but a waiter that polls is not in it, and only wins
+// if the key is sometimes left free.
+type turn struct {
+	won, freed time.Duration
+	// credit is the time held, less freeEnough times the time free.
+	credit time.Duration
+	// ends is zero until the key has been waited for, or taken a second time.
+	ends time.Duration
+	// gap says that the last release was answered before the next try was sent.
+	gap bool
+}
+
+func (t *turn) took(now time.Duration, waited bool) {
+	free := time.Duration(0)
+	if t.gap {
+		free = now - t.freed
+	}
+	t.credit -= freeEnough * free
+	switch {
+	case waited:
+		*t = turn{ends: now + shortTurn}
+	case t.freed == 0 || free >= Rest || t.credit < 0:
+		*t = turn{}
+	case t.ends == 0:
+		t.ends = now + longTurn
+	}
+	t.won, t.gap = now, false
+}
+
+func (t *turn) released(now time.Duration) {
+	t.credit += now - t.won
+	t.freed = now
+}
+
+func (t *turn) confirmed(now time.Duration) { t.freed, t.gap = now, true }
+
+func (t *turn) restEnds() time.Duration { return t.freed + Rest }
+
+func (t *turn) resting(now time.Duration) bool {
+	return t.ends != 0 && t.freed >= t.ends && now < t.restEnds()
+}
+
+// rememberUntil returns how long an unused key's turn may still go on, or zero.
+func (t *turn) rememberUntil(now time.Duration) time.Duration {
+	if t.credit < longHold || now >= t.restEnds() {
+		return 0
+	}
+	return t.restEnds()
+}

@@ -1,0 +1,101 @@
+// Package monitor is the one mutex and the one clock that a Locker's engine
+// shares, with the ways to sleep while holding that mutex.
+package monitor
+
+import (
+	"sync"
+	"time"
+)
+
+// Monitor is a mutex and a monotonic clock. Except for Now and After, its
+// methods are called with the mutex held.
+type Monitor struct {
+	sync.Mutex
+	epoch time.Time
+}
+
+// New returns a Monitor whose clock never reads zero, so that zero can mean "not set".
+func New() *Monitor { return &Monitor{epoch: time.Now().Add(-time.Second)} }
+
+// Now reads the clock.
+func (m *Monitor) Now() time.Duration { return time.Since(m.epoch) }
+
+// After calls f, with the mutex held, once d has passed.
+func (m *Monitor) After(d time.Duration, f func(now time.Duration)) *time.Timer {
+	return time.AfterFunc(d, func() {
+		m.Lock()
+		defer m.Unlock()
+		f(m.Now())
+	})
+}
+
+// Unlocked runs f without the mutex, and has it again afterwards even if f panics.
+func (m *Monitor) Unlocked(f func()) {
+	m.Unlock()
+	defer m.Lock()
+	f()
+}
+
+// Signal wakes the one goroutine that sleeps on it. The zero value is ready.
+type Signal struct {
+	wake   chan struct{}
+	asleep bool
+}
+
+// Notify wakes the sleeper, if there is one. The mutex must be held.
+func (s *Signal) Notify() {
+	if s.asleep {
+		s.asleep = false
+		s.wake <- struct{}{} // never blocks: it is buffered, and sent to once for each sleep
+	}
+}
+
+// Sleep lets go of the mutex until s is notified, done is closed or timeout
+// fires. The caller checks its own condition afterwards.
+func (m *Monitor) Sleep(s *Signal, done <-chan struct{}, timeout <-chan time.Time) (timedOut bool) {
+	if s.wake == nil {
+		s.wake = make(chan struct{}, 1)
+	}
+	s.asleep = true
+	m.Unlock()
+	notified := true
+	if done == nil && timeout == nil {
+		<-s.wake
+	} else {
+		select {
+		case <-s.wake:
+		case <-done:
+			notified = false
+		case <-timeout:
+			notified, timedOut = false, true
+		}
+	}
+	m.Lock()
+	if !notified && !s.asleep {
+		<-s.wake // the notice came too late to wake us
+	}
+	s.asleep = false
+	return timedOut
+}
+
+// SleepUntil waits on s for ready, until deadline at the latest, and reports whether it came.
+func (m *Monitor) SleepUntil(s *Signal, deadline time.Duration, ready func() bool) bool {
+	if ready() {
+		return true
+	}
+	timer := time.NewTimer(deadline - m.Now())
+	defer timer.Stop()
+	for !m.Sleep(s, nil, timer.C) && !ready() {
+		continue
+	}
+	return ready()
+}
+
+// Pause lets go of the mutex until deadline, or until done is closed.
+func (m *Monitor) Pause(deadline time.Duration, done <-chan struct{}) {
+	if left := deadline - m.Now(); left > 0 {
+		timer := time.NewTimer(left)
+		defer timer.Stop()
+		m.Sleep(new(Signal), done, timer.C)
+	}
+}

@@ -1,0 +1,90 @@
+package mux
+
+import (
+	"time"
+
+	"github.com/lockkit/lockkit/backend"
+	"github.com/lockkit/lockkit/internal/link"
+	"github.com/lockkit/lockkit/keys"
+)
+
+// A carrier's jobs for keys that other sessions are in the way of. Each
+// returns how many callers it may have answered.
+
+// runLook lists the holders and waiters of every key that wants it, and asks
+// what became of the sessions that are no longer among them.
+func (c *carrier) runLook(now time.Duration) (woken int) {
+	t := c.pool.table
+	var ids []keys.Key
+	t.looks.take(func(k *key) {
+		k.Looking()
+		t.advance(k, now)
+		c.looking, ids = append(c.looking, k), append(ids, k.id)
+	})
+	if len(ids) == 0 {
+		c.end()
+		return 0
+	}
+	c.begin(lookJob, now)
+	entries, err := c.Inspect(ids)
+	byKey := make(map[keys.Key][]backend.Entry, len(ids))
+	for _, e := range entries {
+		byKey[e.Key] = append(byKey[e.Key], e)
+	}
+	departed := func(k *key) []backend.Entry {
+		if k.Contest() == nil || err != nil {
+			return nil
+		}
+		return k.Contest().Departed(byKey[k.id])
+	}
+	var suspects []backend.Entry
+	for _, k := range c.looking {
+		suspects = append(suspects, departed(k)...)
+	}
+	deaths := c.Deaths(suspects)
+	if !c.Ready() {
+		return 0
+	}
+	now = c.end()
+	for _, k := range c.looking {
+		if err != nil {
+			k.LookFailed(err)
+		} else {
+			k.Mourn(deaths.Among(departed(k)))
+			k.Looked(byKey[k.id], now)
+		}
+		t.advance(k, now)
+	}
+	c.looking = emptied(c.looking)
+	return len(ids)
+}
+
+// runWait spends one slice in the server's queue for the key whose turn it is.
+func (c *carrier) runWait(now time.Duration) (woken int) {
+	p := c.pool
+	k := p.nextWait(now)
+	if now < c.Embargo() {
+		k.Bar(c.Embargo(), link.ErrPromoted)
+		p.table.advance(k, c.end())
+		return 0
+	}
+	contest, slice := k.Contest(), loneSlice
+	if p.budget > 1 {
+		slice = contest.Slice(p.fleet.Slice())
+	}
+	c.load(k)
+	k.Waiting()
+	c.job = waitJob
+	p.table.advance(k, now)
+	c.begin(waitJob, now)
+
+	won, err := c.Wait(k.lock(), slice, contest.Waited(now))
+	var deaths link.Deaths
+	if won {
+		deaths = c.Deaths(contest.Rivals())
+	}
+	if c.Ready() {
+		c.answerKey(k, won, deaths, err, c.end())
+	}
+	return 2 // enough to yield, so that a winner goes before the heartbeat that follows
+}

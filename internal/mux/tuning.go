@@ -1,0 +1,47 @@
+package mux
+
+import "time"
+
+const (
+	// A link with nothing to do is kept only for a stream: streamCalls calls
+	// within streamWindow. Otherwise it would hold up a pooler for nothing.
+	streamCalls  = 16
+	streamWindow = 500 * time.Millisecond
+
+	// A link that took over poolerFull to answer its first statement had to
+	// queue for a pooler. Waiters then only poll, for between one and two politeFor.
+	poolerFull = 200 * time.Millisecond
+	politeFor  = 4 * time.Second
+
+	// loneSlice is the wait of a Mux's only link, which new work must sit out.
+	loneSlice = 20 * time.Millisecond
+
+	// hurriedWithin is a deadline too near for a call to let its key rest.
+	hurriedWithin = 250 * time.Millisecond
+
+	// spreadAfter is how often, between two heartbeats, work must find every
+	// link busy before another is opened for speed alone.
+	spreadAfter = 32
+	// nearby is a round trip that is mostly computing, not travel.
+	nearby = 200 * time.Microsecond
+
+	// After a batch, its callers get up to maxYields turns of the scheduler and
+	// maxGather to join the next one, which would otherwise split in two.
+	maxYields = 4
+	maxGather = 30 * time.Microsecond
+
+	// stalledAfter is how long a link may be connecting, or on one call, before
+	// its work is offered to another. It may have met a dead connection.
+	stalledAfter = 750 * time.Millisecond
+	// reuseWithin is how long work waits for a connection that is on its way
+	// back to the pool, rather than have the pool open another.
+	reuseWithin = 100 * time.Millisecond
+
+	// outageBeyondGrace is how much longer than the grace waiting calls outlast
+	// refused connections. By then a holder that died with them has stopped.
+	outageBeyondGrace = time.Second
+
+	// maxRestarts bounds how often a request starts again because a session
+	// ended under the part that it already had.
+	maxRestarts = 3
+)

@@ -1,0 +1,112 @@
+// Package turnstile lets a few callers at a time through, first come, first served.
+package turnstile
+
+import (
+	"container/list"
+	"sync"
+)
+
+// Turnstiles has a turnstile for each value of K. The zero value is ready, and
+// it is safe for concurrent use.
+type Turnstiles[K comparable] struct {
+	mu    sync.Mutex
+	lines map[K]*line
+}
+
+type line struct {
+	tickets  list.List     // of *Ticket, the admitted ones first
+	next     *list.Element // the first that is not
+	admitted int
+	width    int
+}
+
+// Ticket is one caller's place.
+type Ticket[K comparable] struct {
+	from     *Turnstiles[K]
+	key      K
+	line     *line
+	place    *list.Element // nil once it has left
+	admitted bool
+	moved    chan<- struct{}
+}
+
+// Join takes a place at key's turnstile, which admits width callers at a time.
+// moved, which needs a buffer, is signalled when the Ticket is later admitted,
+// and when it becomes the first.
+func (t *Turnstiles[K]) Join(key K, width int, moved chan<- struct{}) *Ticket[K] {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	l := t.lines[key]
+	if l == nil {
+		if t.lines == nil {
+			t.lines = make(map[K]*line)
+		}
+		l = new(line)
+		t.lines[key] = l
+	}
+	ticket := &Ticket[K]{from: t, key: key, line: l}
+	if l.width, ticket.place = width, l.tickets.PushBack(ticket); l.next == nil {
+		l.next = ticket.place
+	}
+	t.admit(l)
+	ticket.moved = moved
+	return ticket
+}
+
+func (t *Turnstiles[K]) admit(l *line) {
+	for ; l.next != nil && l.admitted < l.width; l.next = l.next.Next() {
+		ticket := l.next.Value.(*Ticket[K])
+		ticket.admitted = true
+		l.admitted++
+		ticket.signal()
+	}
+}
+
+func (t *Ticket[K]) signal() {
+	select {
+	case t.moved <- struct{}{}:
+	default:
+	}
+}
+
+// Position is where a Ticket stands.
+type Position struct {
+	Admitted, First bool
+	// Line is how many stand at the turnstile, admitted or not.
+	Line int
+}
+
+// Position returns where t stands now. It must not have left.
+func (t *Ticket[K]) Position() Position {
+	t.from.mu.Lock()
+	defer t.from.mu.Unlock()
+	return Position{Admitted: t.admitted, First: t.line.tickets.Front() == t.place, Line: t.line.tickets.Len()}
+}
+
+// Leave gives up t's place. It does nothing to a nil Ticket, or a second time.
+func (t *Ticket[K]) Leave() {
+	if t == nil {
+		return
+	}
+	t.from.mu.Lock()
+	defer t.from.mu.Unlock()
+	l := t.line
+	if t.place == nil {
+		return
+	}
+	if t.admitted {
+		l.admitted--
+	} else if l.next == t.place {
+		l.next = l.next.Next()
+	}
+	wasFirst := l.tickets.Front() == t.place
+	l.tickets.Remove(t.place)
+	t.place = nil
+	switch first := l.tickets.Front(); {
+	case first == nil:
+		delete(t.from.lines, t.key)
+	case wasFirst:
+		first.Value.(*Ticket[K]).signal()
+	}
+	t.from.admit(l)
+}
