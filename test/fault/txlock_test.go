@@ -145,7 +145,7 @@ func (u txUser) useTheRest(server backend.ServerID, free ...int64) {
 // and takes over the casts from text.
 const shadowTheCatalog = `DO $do$DECLARE r record; BEGIN
 FOR r IN SELECT proname, oidvectortypes(proargtypes) AS args FROM pg_proc WHERE pronamespace = 'pg_catalog'::regnamespace
-	AND oidvectortypes(proargtypes) !~ 'internal|cstring|"any"|record|handler|trigger|pg_|unknown|void' LOOP
+	AND oidvectortypes(proargtypes) !~ 'internal|cstring|"any"|record|handler|trigger|pg_|unknown|void|multirange' LOOP
 	EXECUTE format('CREATE FUNCTION scratch.%I(%s) RETURNS boolean LANGUAGE plpgsql AS $$BEGIN RAISE ''shadowed''; END$$', r.proname, r.args);
 END LOOP;
 FOR r IN SELECT oprname, (SELECT proname FROM pg_proc WHERE oid = oprcode), oprleft::regtype AS l, oprright::regtype AS r
