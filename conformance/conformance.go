@@ -114,7 +114,7 @@ type testCase struct {
 // allCases lists the slow topics first, so that the quick ones fill the gaps.
 func allCases() []testCase {
 	return slices.Concat(
-		failoverCases(), leaseCases(), deadlockCases(), deathCases(), fencingCases(),
+		failoverCases(), leaseCases(), deadlockCases(), deathCases(), graceCases(), guardCases(), tokenCases(),
 		connectionCases(), lossCases(), stressCases(),
 		exclusionCases(), keyCases(), connCases(), reentrancyCases(), severalCases(),
 		queueCases(), transactionCases(), cancelCases(), callbackCases(),

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/lockkit/lockkit/advisory"
 	"github.com/lockkit/lockkit/backend"
 	"github.com/lockkit/lockkit/keys"
 )
@@ -26,6 +27,10 @@ func connectionCases() []testCase {
 		testCase{
 			name: "connection/killed", rule: "a connection that has lost its locks runs no statement, and its unlock gets ErrLost",
 			sessions: connSessions + 2, play: killedConnectionStops,
+		},
+		testCase{
+			name: "connection/killed-DoConn", rule: "a DoConn whose connection is ended runs no statement beside its successor, and gets ErrLost",
+			sessions: connSessions + 2, play: killedDoConnStops,
 		},
 	)
 }
@@ -54,6 +59,31 @@ func backendConnOwner(s *scene, name string) *owner {
 			}
 		}
 	})
+}
+
+func lockConnOwner(s *scene, name string) *owner {
+	l := s.locker()
+	return connOwner(s, name, func(ctx context.Context, conn *sql.Conn, wait time.Duration, locks []backend.Lock) (func() error, error) {
+		held, err := l.LockConn(ctx, s.DB, conn, tryingIf(wait, request(wait, locks)))
+		return held.Unlock, err
+	})
+}
+
+func doConnOwner(s *scene, name string) *owner {
+	l := s.locker()
+	o := callbackOwner(s, name, func(ctx context.Context, wait time.Duration, r advisory.Request, hold func() error) error {
+		return l.DoConn(ctx, s.DB, tryingIf(wait, r), func(context.Context, *sql.Conn) error { return hold() })
+	})
+	o.mayPoll = true
+	return o
+}
+
+// tryingIf serves the calls that have no Try form.
+func tryingIf(wait time.Duration, r advisory.Request) advisory.Request {
+	if wait == try {
+		return r.Within(0)
+	}
+	return r
 }
 
 // connOwner keeps one connection from its first request until it is freed.
@@ -150,4 +180,16 @@ func killedConnectionStops(s *scene) {
 	rival.takes(exclusive(k))
 	s.expectError("a statement on the connection", s.execOn(conn))
 	s.expect("the unlock", o.free(), backend.ErrLost)
+}
+
+func killedDoConnStops(s *scene) {
+	rival, k := s.connect("a rival"), s.key()
+	err := s.locker().DoConn(s.ctx, s.DB, advisory.Key(k), func(_ context.Context, conn *sql.Conn) error {
+		s.expect("a statement", s.execOn(conn), nil)
+		rival.terminate(k, writer)
+		rival.takes(exclusive(k))
+		s.expectError("a statement beside the successor", s.execOn(conn))
+		return nil
+	})
+	s.expect("DoConn", err, advisory.ErrLost)
 }

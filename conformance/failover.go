@@ -1,9 +1,13 @@
 package conformance
 
 import (
+	"context"
+	"database/sql"
+	"errors"
 	"fmt"
 	"time"
 
+	"github.com/lockkit/lockkit/advisory"
 	"github.com/lockkit/lockkit/backend"
 )
 
@@ -14,7 +18,17 @@ func failoverCases() []testCase {
 		failovers.gate(testCase{
 			name: "failover/Primary", rule: "after a failover Primary names the new server, where new sessions go and learn of the promotion",
 			sessions: 4, play: primaryMoves,
+		}, testCase{
+			name: "failover/pause", rule: "after a promotion no session-level lock is granted for one lease, and a try's error is not ErrBusy",
+			sessions: 4, play: promotionPauses,
+		}, testCase{
+			name: "failover/moved", rule: "a holder gets ErrLost within four fifths of a lease of the address moving, and its Locker follows",
+			sessions: 4, play: holderFollowsAddress, racesLease: true,
 		}),
+		testCase{
+			name: "primary/Ping", rule: "Ping succeeds where locks work",
+			sessions: lockerSessions + 1, play: func(s *scene) { s.expect("Ping", s.locker().Ping(s.ctx), nil) },
+		},
 		testCase{name: "primary/stays", rule: ruleOnePrimary, sessions: 3, play: primaryStays},
 	)
 }
@@ -33,11 +47,17 @@ func (s *scene) primary() backend.ServerID {
 	return id
 }
 
-// failOver returns times before and after the promotion and the move.
-func (s *scene) failOver() (began, ended time.Time) {
-	began = time.Now()
+func (s *scene) failOver() {
+	s.primary() // A backend may need to have seen the standby, to miss it.
 	s.expect("the failover", s.Failover(), nil)
-	return began, time.Now()
+}
+
+func (s *scene) awaitPrimaryAfter(old backend.ServerID) (moved backend.ServerID) {
+	s.await("Primary names a new server", func() (string, bool) {
+		moved, _ = s.Backend.Primary(s.ctx) // A failure means nothing.
+		return fmt.Sprintf("it names %q", moved), moved != old && moved != ""
+	})
+	return moved
 }
 
 func primaryStays(s *scene) {
@@ -57,13 +77,9 @@ func primaryMoves(s *scene) {
 	a, k := s.connect("A"), s.key()
 	old, before := a.origin().Server, a.clock()
 	a.takes(exclusive(k))
-	s.primary() // A backend may need to have seen the standby, to miss it.
-	began, _ := s.failOver()
-	var moved backend.ServerID
-	s.await("Primary names a new server", func() (string, bool) {
-		moved, _ = s.Backend.Primary(s.ctx) // A failure means nothing.
-		return fmt.Sprintf("it names %q", moved), moved != old && moved != ""
-	})
+	began := time.Now()
+	s.failOver()
+	moved := s.awaitPrimaryAfter(old)
 	b := s.connect("B")
 	origin := b.origin()
 	expectEqual(s, "a new session's server", origin.Server, moved)
@@ -75,4 +91,44 @@ func primaryMoves(s *scene) {
 	if txLocks.offered(s) {
 		s.expect("GuardTx for a lock on the old primary", s.guardIn(s.begin(), s.key(), old, longLease), backend.ErrLost)
 	}
+}
+
+func promotionPauses(s *scene) {
+	old, k, began := s.connect("A").origin().Server, s.keys(2), time.Now()
+	s.failOver()
+	s.awaitPrimaryAfter(old)
+
+	paused := s.locker(advisory.WithMaxConns(1))
+	err := s.goroutineOf(paused, "a new Locker").ask(try, exclusive(k[0])).result()
+	if err == nil || errors.Is(err, advisory.ErrBusy) {
+		s.fail("an error other than ErrBusy", outcome(err))
+	}
+	s.start("DoTx, which does not pause", func() error {
+		return paused.DoTx(s.ctx, s.DB, advisory.Key(k[0]), func(context.Context, *sql.Tx) error { return nil })
+	}).expect(nil)
+	if connLocks.offered(s) {
+		o := doConnOwner(s, "DoConn, which does not pause,")
+		o.takes(exclusive(k[0]))
+		o.releases()
+	}
+
+	s.goroutineOf(s.locker(advisory.WithLease(s.shortLease)), "another").ask(forever, exclusive(k[1])).expect(nil)
+	if waited := time.Since(began); waited < s.shortLease {
+		s.fail(fmt.Sprintf("a pause of %v", s.shortLease), fmt.Sprintf("it was granted after %v", waited))
+	}
+}
+
+func holderFollowsAddress(s *scene) {
+	l, k := s.locker(advisory.WithLease(s.shortLease)), s.key()
+	held := s.lock(l, advisory.Key(k))
+	time.Sleep(s.shortLease / 2)
+	s.expect("the lock's context, before the failover", held.Context().Err(), nil)
+	s.failOver()
+	moved := time.Now()
+	s.expectCause("the lock's context", held.Context(), advisory.ErrLost)
+	if took := time.Since(moved); took > s.shortLease*4/5 {
+		s.fail(fmt.Sprintf("the holder is told within %v", s.shortLease*4/5), fmt.Sprintf("it was told after %v", took))
+	}
+	s.goroutineOf(l, "the same Locker").ask(forever, exclusive(k)).expect(nil)
+	s.connect("a rival on the new primary").findsHeld(exclusive(k))
 }

@@ -23,6 +23,13 @@ var (
 			sessions: 2, play: refusesTxLocks,
 		},
 	}
+	guards = &feature{
+		offered: txLocks.offered,
+		instead: testCase{
+			rule:     "under Traits.NoTxLocks, Guard gets ErrUnsupported and costs no lock",
+			sessions: lockerSessions + 2, play: refusesGuard,
+		},
+	}
 	// A pooler in transaction mode rules these out.
 	connLocks = &feature{
 		offered: offersConnLocks,
@@ -97,5 +104,10 @@ func offersConnLocks(s *scene) bool {
 }
 
 func refusesConnLocks(s *scene) {
-	expectRefusals(backendConnOwner(s, "a connection"), s.connect("a rival"))
+	rival := s.connect("a rival")
+	for _, open := range []func(*scene, string) *owner{backendConnOwner, lockConnOwner, doConnOwner} {
+		o := open(s, "a connection")
+		expectRefusals(o, rival)
+		o.releases()
+	}
 }

@@ -31,7 +31,7 @@ func lossCases() []testCase {
 			sessions: 3, play: waiterIsLost,
 		},
 	}
-	cases = append(cases, inEach([]scope{viaLock, viaDo, viaSession, viaBackendConn}, "loss/release",
+	cases = append(cases, inEach([]scope{viaLock, viaDo, viaSession, viaBackendConn, viaLockConn, viaDoConn}, "loss/release",
 		"the release of a lock that was lost fails with ErrLost", 1, func(s *scene, o *owner) {
 			s.expect("the release", releaseAfterLoss(s, o), advisory.ErrLost)
 		})...)

@@ -197,19 +197,29 @@ func (p *peer) awaitsWaiter(o *owner, k keys.Key, roles ...role) {
 // terminate ends the session that has role r on k, a key of the case's own,
 // and returns its PID once it has gone.
 func (p *peer) terminate(k keys.Key, r role) int {
-	var victim backend.Entry
-	p.s.await(describeKey(k, []role{r}), func() (string, bool) {
-		for _, victim = range p.inspect(k) {
-			if victim.Key == k && roleOf(victim) == r {
-				return "", true
-			}
-		}
-		return "it has none", false
-	})
-	p.s.start(fmt.Sprintf("terminate session %d", victim.PID), func() error { return p.s.Terminate(victim) }).expect(nil)
+	victim := p.s.entryOf(p.inspect, k, r)
+	p.s.terminateEntry(victim)
 	p.s.await("the terminated session leaves the key", func() (string, bool) {
 		stays := slices.ContainsFunc(p.inspect(k), func(e backend.Entry) bool { return e.PID == victim.PID })
 		return "it is " + string(r), !stays
 	})
 	return victim.PID
+}
+
+// entryOf waits until inspect shows a session that has role r on k.
+func (s *scene) entryOf(inspect func(...keys.Key) []backend.Entry, k keys.Key, r role) (found backend.Entry) {
+	s.await(describeKey(k, []role{r}), func() (string, bool) {
+		for _, found = range inspect(k) {
+			if found.Key == k && roleOf(found) == r {
+				return "", true
+			}
+		}
+		return "it has none", false
+	})
+	return found
+}
+
+// terminateEntry may return before the session has gone.
+func (s *scene) terminateEntry(victim backend.Entry) {
+	s.start(fmt.Sprintf("terminate session %d", victim.PID), func() error { return s.Terminate(victim) }).expect(nil)
 }

@@ -12,7 +12,7 @@ import (
 // sqlCases are the cases that speak SQL themselves.
 func sqlCases() []testCase {
 	return append(
-		inEach([]scope{viaLock, viaLockTx, viaBackendConn}, "sql/other-programs",
+		inEach([]scope{viaLock, viaLockTx, viaLockConn}, "sql/other-programs",
 			"locks exclude, and are excluded by, programs that call PostgreSQL's own functions on the same key", 1, meetsPlainSQL),
 		testCase{
 			name: "sql/transaction-settings", rule: "LockTx leaves the transaction's settings as they were",

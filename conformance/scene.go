@@ -282,7 +282,7 @@ func (s *scene) locker(opts ...advisory.Option) *advisory.Locker {
 }
 
 func (s *scene) lockerOn(b backend.Backend, opts ...advisory.Option) *advisory.Locker {
-	defaults := []advisory.Option{advisory.WithMaxConns(lockerSessions), advisory.WithLease(longLease)}
+	defaults := []advisory.Option{advisory.WithMaxConns(lockerSessions), advisory.WithLease(longLease), advisory.WithGrace(shortGrace)}
 	l, err := advisory.New(b, append(defaults, opts...)...)
 	s.must("advisory.New", err)
 	s.atEnd(l.Close)

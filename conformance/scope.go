@@ -26,10 +26,12 @@ var (
 	viaDo          = scope{"Do", lockerSessions, nil, doOwner}
 	viaLockTx      = scope{"LockTx", 1, txLocks, lockTxOwner}
 	viaDoTx        = scope{"DoTx", 1, nil, doTxOwner}
+	viaLockConn    = scope{"LockConn", connSessions, connLocks, lockConnOwner}
+	viaDoConn      = scope{"DoConn", connSessions, connLocks, doConnOwner}
 	// A Session's Locker takes a second connection to interrupt a wait.
 	viaSession = scope{"Session", 2, nil, sessionOwner}
 
-	publicScopes = []scope{viaLock, viaDo, viaSession, viaLockTx, viaDoTx}
+	publicScopes = []scope{viaLock, viaDo, viaSession, viaLockTx, viaDoTx, viaLockConn, viaDoConn}
 	// multiKeyScopes take several locks in one request, all or none.
 	multiKeyScopes = append([]scope{viaBackendTx, viaBackendConn}, publicScopes...)
 	allScopes      = append([]scope{viaConn}, multiKeyScopes...)

@@ -22,7 +22,7 @@ func stressCases() []testCase {
 	}
 	return slices.Concat(
 		txLocks.gate(testCase{name: "stress/transactions", rule: rule, sessions: lockerSessions + 1, play: mixed(viaLockTx)}),
-		connLocks.gate(testCase{name: "stress/connections", rule: rule, sessions: lockerSessions + connSessions, play: mixed(viaBackendConn)}),
+		connLocks.gate(testCase{name: "stress/connections", rule: rule, sessions: lockerSessions + connSessions, play: mixed(viaDoConn)}),
 		[]testCase{
 			{name: "stress/lockers", rule: rule, sessions: 2 * lockerSessions, play: func(s *scene) {
 				stress(s, slices.Concat(s.crowd("A", s.locker()), s.crowd("B", s.locker())))

@@ -61,6 +61,21 @@ func TestBillingStopsWhenTheLockIsLost(t *testing.T) {
 	})
 }
 
+func TestBillingStopsAtAFailover(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		billing, fake := newBilling(t)
+		billing.Charge = func(ctx context.Context) error {
+			fake.Failover()
+			<-ctx.Done()
+			return ctx.Err()
+		}
+
+		if err := billing.Run(t.Context()); !errors.Is(err, advisory.ErrLost) {
+			t.Fatalf("got %v, want ErrLost", err)
+		}
+	})
+}
+
 func TestBillingReportsAnOutage(t *testing.T) {
 	billing, fake := newBilling(t)
 	outage := errors.New("connection refused")

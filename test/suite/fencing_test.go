@@ -12,6 +12,9 @@ var deathFlaws = []flaw{
 	{"nobody dies", "died/terminated/Conn", "Died reports a session", "[]", nobodyDies},
 	{"an expired lease is no death", "died/expired", "Died reports a session", "[]", nobodyDies},
 	{"everybody dies", "died/released", "no session that released", "[", everybodyDies},
+	{"a death costs no grace", "grace/after-death/Lock", "only after the grace", "it started after", nobodyDies},
+	{"an heir starts before the holder is told", "grace/holder-is-told", "is told before", "success", nobodyDies},
+	{"a release costs the grace", "grace/after-release", "without the grace", "nothing for", everybodyDies},
 	{"only holders die", "died/successor", "seen only as a waiter", "[]", func(a *altered) {
 		a.died = func(c backend.Conn, seen []backend.Entry) ([]int, error) {
 			var holders []backend.Entry
@@ -47,6 +50,8 @@ var failoverFlaws = []flaw{
 	}},
 	{"a promotion goes unseen", "failover/Primary", "learn of the promotion", "0001-01-01", neverPromoted},
 	{"Primary knows nothing", "failover/Primary", "Primary names the new server", `it names ""`, neverMoves},
+	{"a promotion costs no pause", "failover/pause", "for one lease", "success", neverPromoted},
+	{"a holder stays on the old primary", "failover/moved", "of the address moving", "nothing for", neverMoves},
 }
 
 func neverPromoted(a *altered) {
@@ -59,6 +64,19 @@ func neverMoves(a *altered) {
 
 var fencingFlaws = []flaw{
 	{"the clock stands still", "token/Clock", "exceeds every earlier one", "which is not", clockStandsStill},
+	{"tokens repeat", "token/Token", "greater than any earlier holder's", "which is not", clockStandsStill},
+	{"a stale commit follows a later Guard", "guard/fences", "commits before a later holder's Guard", "success", func(a *altered) {
+		a.guardTx = guardsNothing
+	}},
+	{"Guard's round trip stays in the client", "guard/after-loss", "Guard gets ErrLost", "success", func(a *altered) {
+		a.renew = func(backend.Conn) error { return nil }
+		a.apply = func(c backend.Conn, release, try []backend.Lock, granted []bool) error {
+			if len(release)+len(try) == 0 {
+				return nil
+			}
+			return c.Apply(release, try, granted)
+		}
+	}},
 	{"the clock counts milliseconds", "token/Clock", "counts microseconds", "1970", func(a *altered) {
 		a.clock = func(c backend.Conn) (int64, error) {
 			micros, err := c.Clock()
@@ -90,6 +108,7 @@ func guardsNothing(context.Context, backend.Tx, []backend.Lock, backend.ServerID
 
 var connectionFlaws = []flaw{
 	{"a connection's locks are on another", "connection/killed", "runs no statement", "success", lockElsewhere},
+	{"a killed DoConn runs on", "connection/killed-DoConn", "beside its successor", "success", lockElsewhere},
 	{"a connection re-enters", "connection/own-lock", "holds already is busy", "success", func(a *altered) {
 		a.lockConn = func(ctx context.Context, conn *sql.Conn, locks []backend.Lock, opts backend.ConnOptions) (backend.Unlock, bool, error) {
 			unlock, granted, err := a.Backend.LockConn(ctx, conn, locks, opts)

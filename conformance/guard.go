@@ -1,16 +1,18 @@
 package conformance
 
 import (
+	"context"
 	"database/sql"
 	"fmt"
 	"slices"
 	"time"
 
+	"github.com/lockkit/lockkit/advisory"
 	"github.com/lockkit/lockkit/backend"
 	"github.com/lockkit/lockkit/keys"
 )
 
-func fencingCases() []testCase {
+func guardCases() []testCase {
 	return slices.Concat(
 		txLocks.gate(
 			testCase{
@@ -26,10 +28,16 @@ func fencingCases() []testCase {
 				sessions: 1, play: guardChecksServer,
 			},
 		),
-		[]testCase{{
-			name: "token/Clock", rule: "Clock counts microseconds since 1970, and each reading exceeds every earlier one on any session",
-			sessions: 2, play: clockRises,
-		}},
+		guards.gate(
+			testCase{
+				name: "guard/fences", rule: "a guarded transaction commits before a later holder's Guard returns, or never",
+				sessions: 4, play: guardFences,
+			},
+			testCase{
+				name: "guard/after-loss", rule: "after a loss Guard gets ErrLost and rolls back, even for a holder that ignores its context",
+				sessions: 4, play: guardReportsLoss,
+			},
+		),
 	)
 }
 
@@ -68,30 +76,41 @@ func guardChecksServer(s *scene) {
 	s.expect("GuardTx", s.guardIn(s.begin(), s.key(), "another server", longLease), backend.ErrInvalid)
 }
 
-func (p *peer) clock() (micros int64) {
-	p.s.must(p.name+" reads the clock", p.use(func(c backend.Conn) (err error) {
-		micros, err = c.Clock()
-		return err
-	}))
-	return micros
+// Each Locker keeps to one session, which leaves room for two transactions.
+func guardFences(s *scene) {
+	old, k := s.locker(advisory.WithMaxConns(1)), s.key()
+	stale, lost := s.begin(), s.lock(old, advisory.Key(k))
+	s.expect("the old holder's Guard", advisory.Guard(lost.Context(), stale), nil)
+	s.terminateEntry(s.entryOf(s.inspect, k, writer))
+
+	held, tx := s.lock(s.locker(advisory.WithMaxConns(1)), advisory.Key(k)), s.begin()
+	guarding := s.start("the heir's Guard", func() error { return advisory.Guard(held.Context(), tx) })
+	time.Sleep(3 * moment)
+	guarding.expectBlocked()
+	s.expect("the old holder's Commit", stale.Commit(), nil)
+	guarding.expect(nil)
+	s.expect("the heir's Commit", tx.Commit(), nil)
 }
 
-func (s *scene) expectGreater(what string, got, earlier int64) int64 {
-	if got <= earlier {
-		s.fail(fmt.Sprintf("%s: more than %d", what, earlier), fmt.Sprintf("%d, which is not", got))
-	}
-	return got
+func guardReportsLoss(s *scene) {
+	rival, k := s.connect("a rival"), s.key()
+	held := s.lock(s.locker(advisory.WithMaxConns(1)), advisory.Key(k))
+	ignoresLoss := context.WithoutCancel(held.Context())
+	first := s.begin()
+	s.expect("Guard", advisory.Guard(ignoresLoss, first), nil)
+	s.expect("Commit", first.Commit(), nil)
+
+	tx := s.begin()
+	rival.terminate(k, writer)
+	rival.takes(exclusive(k))
+	s.expect("Guard", advisory.Guard(ignoresLoss, tx), advisory.ErrLost)
+	s.expect("Commit", tx.Commit(), sql.ErrTxDone)
 }
 
-func clockRises(s *scene) {
-	const readings, skew = 30, 24 * time.Hour
-	a, b := s.connect("A"), s.connect("B")
-	last := a.clock()
-	if read := time.UnixMicro(last); time.Since(read).Abs() > skew {
-		s.fail("a reading near "+time.Now().String(), "a reading of "+read.String())
-	}
-	for i := range readings {
-		p := []*peer{a, a, b}[i%3]
-		last = s.expectGreater(p.name+"'s next reading", p.clock(), last)
-	}
+func refusesGuard(s *scene) {
+	rival, k := s.connect("a rival"), s.key()
+	held := s.lock(s.locker(), advisory.Key(k))
+	s.expect("Guard", advisory.Guard(held.Context(), s.begin()), advisory.ErrUnsupported)
+	rival.findsHeld(exclusive(k))
+	s.expect("Unlock", held.Unlock(), nil)
 }
