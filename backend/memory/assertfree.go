@@ -11,6 +11,7 @@ const cleanUpTime = 2 * time.Second
 
 // AssertFree fails the test if any lock is held, other than by [Control.Hold].
 // Clean-up after a cancel runs in the background, so it allows two seconds.
+// A Lock, Do or Session that a failover left behind is lost, and does not count.
 func (b *Backend) AssertFree(t TB) {
 	t.Helper()
 	start := time.Now()
@@ -31,7 +32,8 @@ func (b *Backend) describeHeld() string {
 	var lines strings.Builder
 	for _, server := range b.servers {
 		for _, e := range server.table.entries(nil) {
-			if owner, ok := owners[e.Application]; ok && e.Granted {
+			lost := server != b.primary() && e.Application == lockerApplication
+			if owner, ok := owners[e.Application]; ok && e.Granted && !lost {
 				fmt.Fprintf(&lines, "\n\tkey %v, %v, by %s (pid %d)", e.Key, e.Mode, owner, e.PID)
 			}
 		}

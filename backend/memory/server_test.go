@@ -28,12 +28,14 @@ func TestFailoverLeavesOpenWorkOnTheOldPrimary(t *testing.T) {
 func TestControlsReachBothPrimaries(t *testing.T) {
 	inBubble(t, func(f fixture) {
 		old, control := f.connect(exclusive(1)), f.Key(keys.Int64(1))
+		oldTx := f.begin(f.openDB(), exclusive(2))
 		f.Failover()
 		var leak recorder
 		f.AssertFree(&leak)
-		if !strings.Contains(leak.failure, "key 1, exclusive") {
-			f.Errorf("AssertFree said %q, want it to name the lock on the old primary", leak.failure)
+		if !strings.Contains(leak.failure, "key 2") || strings.Contains(leak.failure, "key 1") {
+			f.Errorf("AssertFree said %q, want it to name the open transaction's lock alone", leak.failure)
 		}
+		f.must(oldTx.Commit())
 
 		control.Hold()
 		tx := f.begin(f.openDB())
