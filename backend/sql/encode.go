@@ -58,14 +58,6 @@ func (o *opList) add(action opcode, locks ...backend.Lock) *opList {
 	return o
 }
 
-func keyList(ks ...keys.Key) *opList {
-	var o opList
-	for _, k := range ks {
-		o.add(opTry, backend.Lock{Key: k})
-	}
-	return &o
-}
-
 func (o *opList) arrays() (ops, keys string) {
 	return "{" + string(o.ops) + "}", "{" + string(o.keys) + "}"
 }

@@ -64,7 +64,7 @@ func guardSQL(guards []backend.Lock, server backend.ServerID, lease time.Duratio
 	elsewhere := "CASE" + when("NOT "+inDatabaseSQL(server), outOtherDatabase) + when(wasPromotedSQL, outPromotedServer) +
 		when("true", outOtherServer) + " END"
 	take := fmt.Sprintf(takeGuardsFormat, fmt.Sprintf(boundIdlingFormat, timeoutMillis(lease)), watchClientSQL(lease, forTx),
-		new(opList).add(opTry, guards...).literalRows())
+		rowsOfLocks(guards))
 	branches := when(onReplicaSQL, outReplica) + " WHEN NOT " + onServerSQL(server) + " THEN " + elsewhere + when(take+" IS NULL", outBusy)
 	if unproven && len(guards) > 0 {
 		branches += unlessShown(guards)

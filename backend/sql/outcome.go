@@ -90,7 +90,7 @@ func holdsAnySQL(locks []backend.Lock) string {
 	for i, l := range locks {
 		ks[i] = l.Key
 	}
-	return "EXISTS (SELECT FROM " + ownLocksSQL + " AND " + onKeysSQL(ks) + ")"
+	return "EXISTS (SELECT FROM " + sessionLocksSQL + " AND " + onKeysSQL(ks) + ")"
 }
 
 // unlessShown is the branch that follows a grant of locks until one has been

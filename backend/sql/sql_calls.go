@@ -1,7 +1,6 @@
 package sqlbackend
 
 import (
-	"bytes"
 	"encoding/hex"
 	"fmt"
 	"regexp"
@@ -105,17 +104,6 @@ func dispatch(fn func(opcode) string) string {
 		}
 	}
 	return b.String() + " END)"
-}
-
-// calling is the dispatch table that calls fn for just the opcodes in o, since
-// the server parses and plans each branch.
-func (o *opList) calling(fn string) func(opcode) string {
-	return func(op opcode) string {
-		if bytes.IndexByte(o.ops, '0'+byte(op)) < 0 {
-			return ""
-		}
-		return fn
-	}
 }
 
 // rowsOf yields columns o and k from two array expressions, in their order.

@@ -19,11 +19,9 @@ var (
 	thisDatabaseSQL = qualify(`@pg_database WHERE datname @= @current_database()`)
 	isAdvisorySQL   = qualify(`locktype @= 'advisory'`)
 	advisoryHereSQL = isAdvisorySQL + qualify(` AND database @= (SELECT oid FROM `+thisDatabaseSQL+`)`)
-	ownLocksSQL     = qualify(`@pg_locks WHERE pid @= @pg_backend_pid() AND ` + isAdvisorySQL)
 
 	onKeysFormat = qualify(`CASE WHEN objsubid @= '2' THEN ` + keyBitsSQL + ` @= ANY ('{%s}'::bigint[])
 	ELSE ` + keyBitsSQL + ` @= ANY ('{%s}'::bigint[]) END`)
-	locksOnFormat = advisoryHereSQL + qualify(` AND ((`+keyFormSQL+`, `+keyBitsSQL+`) @= ANY (%s)) IS TRUE`)
 )
 
 // onKeysSQL matches the rows of advisory locks on ks, or on any key if there are none.
@@ -45,10 +43,6 @@ func onKeysSQL(ks []keys.Key) string {
 	}
 	return fmt.Sprintf(onKeysFormat, pairs, singles)
 }
-
-// locksOnSQL matches pg_locks rows on the keys in rows. IS TRUE makes the
-// planner hash them; as a join it would expect one row and nest loops.
-func locksOnSQL(rows string) string { return fmt.Sprintf(locksOnFormat, rows) }
 
 var (
 	// entryColumnsSQL fills a lockRow. A sliced wait tells of its earlier slices

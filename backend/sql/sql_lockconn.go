@@ -41,7 +41,7 @@ var (
 
 	// giveBackFormat frees whichever of some locks are held.
 	giveBackFormat = `SELECT ` + callEach(fnRelease) + ` FROM (SELECT ` + heldOpcodeSQL + ` AS o, ` + keyBitsSQL + ` AS k
-FROM ` + ownLocksSQL + ` AND ` + amongFormat + `) AS held`
+FROM ` + sessionLocksSQL + ` AND ` + amongFormat + `) AS held`
 
 	// abandonSQL ends any transaction, frees every lock, and fails on purpose inside a new transaction.
 	abandonSQL = qualify(`ROLLBACK; BEGIN; SELECT @pg_advisory_unlock_all(); RELEASE lockkit_is_closing_this_connection`)

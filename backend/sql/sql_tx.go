@@ -150,12 +150,12 @@ func callEach(fn string) string {
 
 // recountSQL sets txCount from the lock table, and reports outDone if the locks fit after all.
 func (c txCall) recountSQL() string {
-	return fmt.Sprintf(recountFormat, len(c.locks), new(opList).add(opTry, c.locks...).literalRows(), c.limitSQL())
+	return fmt.Sprintf(recountFormat, len(c.locks), rowsOfLocks(c.locks), c.limitSQL())
 }
 
 var (
 	recountFormat = qualify(`SELECT FROM (SELECT ` + forTx.set(txCount, `@concat(@count(*))`) + `,
-	%d @+ @count(*) FILTER (WHERE NOT ` + amongFormat + `) AS total FROM ` + ownLocksSQL + `) AS held WHERE total @<= %s`)
+	%d @+ @count(*) FILTER (WHERE NOT ` + amongFormat + `) AS total FROM ` + sessionLocksSQL + `) AS held WHERE total @<= %s`)
 
 	// amongFormat matches the pg_locks rows of the locks in some rows, by key and mode.
 	amongFormat = qualify(`((` + heldOpcodeSQL + `, ` + keyBitsSQL + `) @= ANY (%s)) IS TRUE`)

@@ -8,6 +8,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/jackc/pgx/v5/stdlib"
+
 	"github.com/lockkit/lockkit/backend"
 	sqlbackend "github.com/lockkit/lockkit/backend/sql"
 	"github.com/lockkit/lockkit/test/testenv"
@@ -255,4 +258,16 @@ func TestKilledHoldersStatementEndsBeforeItsLock(t *testing.T) {
 			s.Errorf("the amount is %d, want 5", amount)
 		}
 	})
+}
+
+func TestConnectionLockRefusesAHiddenPoolOfOne(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, "pgx", testenv.BorrowDatabase(t))
+	pool, err := pgxpool.New(context.Background(), testenv.WithParam(s.dsn, "pool_max_conns", "1"))
+	s.must(err)
+	s.Cleanup(pool.Close)
+	db := stdlib.OpenDBFromPool(pool)
+	s.Cleanup(func() { db.Close() })
+	s.connUser(db).wantRefusal("LockConn", backend.ErrUnsupported)
+	s.wantHeld()
 }

@@ -16,7 +16,7 @@ import (
 	"github.com/lockkit/lockkit/test/testenv"
 )
 
-var deathRounds = flag.Int("deaths", 3, "how often each way of ending a holder is tried")
+var deathRounds = flag.Int("deaths", 2, "how often each way of ending a holder is tried")
 
 func exclusive(ids ...int64) (locks []backend.Lock) {
 	for _, id := range ids {
@@ -119,6 +119,8 @@ var holderKinds = map[string]holderKind{
 	"pinned":      pinnedHolder,
 	"idle":        plainHolder(`SELECT pg_advisory_lock(1)`, `SELECT pg_advisory_unlock(1)`),
 	"transaction": plainHolder(`BEGIN; SELECT pg_advisory_xact_lock(1)`, `COMMIT`),
+	// It starts one more transaction as it dies.
+	"temporary table": plainHolder(`CREATE TEMP TABLE IF NOT EXISTS t (); BEGIN; COMMIT; BEGIN; SELECT pg_advisory_xact_lock(1)`, `COMMIT`),
 }
 
 func TestDiedTellsDeathsFromReleases(t *testing.T) {

@@ -79,6 +79,7 @@ func configureNetwork(t *testing.T, tool string, args ...string) {
 
 func TestVanishedHostLetsGoAndASlowOneDoesNot(t *testing.T) {
 	t.Parallel()
+	const manyRows = 30_000 // more than the sockets' buffers hold
 	inOwnNetwork(t, func(t *testing.T) {
 		onEachDriver(t, func(s *site) {
 			dsn, cut := s.cable(s.dsn)
@@ -112,7 +113,8 @@ func TestVanishedHostLetsGoAndASlowOneDoesNot(t *testing.T) {
 				paused, reading := int64(2*i+1), int64(2*i+2)
 				staying = append(staying, paused, reading)
 				take(steady, paused)
-				rows, err := take(steady, reading).(querier).QueryContext(context.Background(), `SELECT repeat('x', 1000) FROM generate_series(1, 30000)`)
+				//nolint:rowserrcheck // checked below, when they have been read
+				rows, err := take(steady, reading).(querier).QueryContext(context.Background(), `SELECT repeat('x', 1000) FROM generate_series(1, $1)`, manyRows)
 				s.must(err)
 				defer rows.Close()
 				unread = append(unread, rows)
@@ -139,9 +141,13 @@ func TestVanishedHostLetsGoAndASlowOneDoesNot(t *testing.T) {
 			time.Sleep(time.Until(began.Add(2 * shortLease)))
 			s.wantHeld(staying...)
 			for _, rows := range unread {
-				for rows.Next() { //nolint:revive // only the end matters
+				n := 0
+				for rows.Next() {
+					n++
 				}
-				s.must(rows.Err())
+				if s.must(rows.Err()); n != manyRows {
+					s.Errorf("a slow reader got %d rows, want %d", n, manyRows)
+				}
 			}
 		})
 	})
