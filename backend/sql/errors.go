@@ -19,8 +19,6 @@ var (
 		"as by a pooler in statement mode: use session or transaction pooling", backend.ErrUnsupported)
 	errPreparingTx = fmt.Errorf("%w: the transaction prepares every statement, as GORM's PrepareStmt does: "+
 		"pass the *sql.Tx inside it", backend.ErrInvalid)
-	errLocksNothing = fmt.Errorf("%w: its advisory lock functions report locks that pg_locks does not show, "+
-		"as on CockroachDB or behind a proxy that spreads statements over servers", backend.ErrUnsupported)
 	errNotPostgres = fmt.Errorf("%w: it does not answer as PostgreSQL 14 or later does", backend.ErrUnsupported)
 )
 

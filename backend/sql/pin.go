@@ -141,7 +141,7 @@ func (c *conn) prove() error {
 	case err != nil:
 		return explain(err)
 	case rows != 1:
-		return errLocksNothing
+		return errLocksDoNothing
 	}
 	return c.Renew() // for the first report of health
 }

@@ -26,7 +26,7 @@ const replicaMark = "lockkit.refuses_a_replica"
 // onPrimarySQL is condition, but fails on a replica. A load balancer may send
 // one statement there, though the pin went to the primary.
 func onPrimarySQL(condition string) string {
-	return `CASE WHEN ` + catalog + `pg_is_in_recovery() THEN ` + catalog + `current_setting('` + replicaMark + `') IS NULL
+	return `CASE WHEN ` + onReplicaSQL + ` THEN ` + catalog + `current_setting('` + replicaMark + `') IS NULL
 	ELSE ` + condition + ` END`
 }
 
@@ -71,7 +71,7 @@ func singleLiteralSQL(op opcode, l backend.Lock) string {
 // every platform has it.
 var waitFormat = tag + chainSQL + qualify(`;
 /* lockkit waited %d ms */ SELECT @set_config('lock_timeout', '%d', true), @set_config('lockkit.key', '%d', true),
-	CASE WHEN @strpos(@version(), 'linux') @> 0 THEN @set_config('client_connection_check_interval', '500', true) END;
+	CASE WHEN `+onLinuxSQL+` THEN @set_config('client_connection_check_interval', '500', true) END;
 DO $$BEGIN PERFORM %s; EXCEPTION WHEN lock_not_available OR query_canceled THEN END$$;
 %s`)
 

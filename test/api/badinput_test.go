@@ -69,7 +69,7 @@ func TestMissingDatabaseEndsLead(t *testing.T) {
 
 func TestPermanentRefusalCostsOneConnection(t *testing.T) {
 	onBothDrivers(t, func(d *database) {
-		d.exec(`REVOKE SELECT ON pg_locks FROM PUBLIC`)
+		d.exec(`REVOKE EXECUTE ON FUNCTION pg_lock_status FROM PUBLIC`)
 		proxy := testenv.StartProxy(d, d.dsn)
 		locker := newLocker(d.T, testenv.Open(d, d.driver, testenv.WithParam(proxy.DSN(), "role", "pg_signal_backend")))
 		err := locker.Lead(d.ctx, advisory.Name("job"), nothing)

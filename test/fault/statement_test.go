@@ -4,11 +4,16 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
+	"slices"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/lockkit/lockkit/advisory"
+	"github.com/lockkit/lockkit/backend"
+	sqlbackend "github.com/lockkit/lockkit/backend/sql"
+	"github.com/lockkit/lockkit/keys"
 	"github.com/lockkit/lockkit/test/testenv"
 )
 
@@ -129,5 +134,110 @@ func TestRepeatedCancelsHarmNoHolderAndNoWaiter(t *testing.T) {
 		s.wantKept(s.granted(behindLock, 0))
 		s.wantKept(s.granted(behindSession, 0))
 		s.wantHeld()
+	})
+}
+
+// useEverySessionStatement makes each kind of call on sessions of b. Keys, times
+// and sizes depend on round, which is at least 1. Another holds the contested key.
+func (s *site) useEverySessionStatement(b *sqlbackend.Backend, round int) {
+	s.Helper()
+	c, err := b.Connect(s.Context(), defaultLease+time.Duration(round)*time.Hour)
+	s.must(err)
+	extremes := []int64{math.MinInt64, math.MaxInt64, -1, 0, math.MinInt32, 1 << 31}
+	bits := extremes[round%len(extremes)]
+	for _, mode := range []backend.Mode{backend.Exclusive, backend.Shared} {
+		for _, k := range []keys.Key{keys.Int64(bits), keys.Pair(int32(bits>>32), int32(bits))} {
+			l := backend.Lock{Key: k, Mode: mode}
+			s.cycle(c, []backend.Lock{l})
+			if won, err := c.Wait(l, []time.Duration{backend.Forever, time.Duration(round)}[round%2], time.Duration(round)*time.Second); !won {
+				s.Fatalf("waiting for the free lock %v: %v", l, err)
+			}
+			s.must(c.Apply([]backend.Lock{l}, nil, nil))
+		}
+	}
+	var mixed []backend.Lock
+	for i := range 20 { // enough for statements to be prepared
+		s.cycle(c, exclusive(int64(100*round+i)))
+		s.cycle(c, exclusive(int64(100*round+i), -int64(100*round+i)))
+		mixed = append(mixed, backend.Lock{Key: keys.Pair(int32(round), int32(i)), Mode: backend.Mode((round >> (i % 3)) & 1)})
+		s.cycle(c, mixed)
+		s.cycle(c, append(exclusive(spare), mixed[:min(i+1, 3)]...))
+	}
+	if won, err := c.Wait(exclusive(contested)[0], time.Duration(round)*time.Millisecond, 0); won || err != nil {
+		s.Fatalf("waiting for a busy lock = %v, %v", won, err)
+	}
+	pid, err := c.PID()
+	s.must(err)
+	s.must(c.Interrupt(pid+round, keys.Int64(bits)))
+	s.must(c.Apply(nil, nil, nil))
+	s.must(c.Renew())
+	_, err = c.Clock()
+	s.must(err)
+	s.must(c.Close())
+	if server, err := b.Primary(s.Context()); err != nil || server != c.Origin().Server {
+		s.Fatalf("Primary = %q, %v; want %q", server, err, c.Origin().Server)
+	}
+}
+
+func TestSessionsUseAFixedSetOfStatements(t *testing.T) {
+	t.Parallel()
+	onOwnServer(t, func(s *site, _ *testenv.Server) {
+		s.exec(s.admin, `CREATE EXTENSION pg_stat_statements`)
+		s.exec(s.plainConn(), `SELECT pg_advisory_lock($1)`, contested)
+		db := s.open(s.dsn)
+		statements := func(round int) []string {
+			b := sqlbackend.New(db, sqlbackend.WithIdentity(strings.Repeat("x", 9*round)))
+			s.useEverySessionStatement(b, round)
+			s.must(s.connect(b).Close()) // a later pin differs from the first
+			// Left out is the one form of a pin that only a slow run would reach.
+			return strings.Split(ask[string](s, `SELECT string_agg(queryid || query, '~') FROM pg_stat_statements
+				WHERE query NOT LIKE '%pg_stat_statements%' AND query NOT LIKE '%generate_series%NOT EXISTS%'`), "~")
+		}
+		known := statements(1)
+		s.Logf("%d statements", len(known))
+		for round := 2; round <= 7; round++ {
+			for _, statement := range statements(round) {
+				if !slices.Contains(known, statement) {
+					s.Fatalf("round %d added the statement %s", round, statement)
+				}
+			}
+		}
+	}, "shared_preload_libraries=pg_stat_statements", "pg_stat_statements.track=all")
+}
+
+func TestUsersObjectsChangeNoStatementOfASession(t *testing.T) {
+	t.Parallel()
+	onEachDriver(t, func(s *site) {
+		s.create(shadowTheCatalog)
+		db := s.open(testenv.WithParam(s.dsn, "search_path", "scratch,pg_catalog"))
+		s.exec(db, `CREATE TEMPORARY TABLE pg_locks (); CREATE TEMPORARY TABLE text (); CREATE TEMPORARY TABLE int8 ()`)
+		plain, b := s.plainConn(), sqlbackend.New(db)
+		s.exec(plain, `SELECT pg_advisory_lock($1)`, contested)
+		s.useEverySessionStatement(b, 1)
+
+		// An interrupt, and the repair after a failure.
+		c, other := s.connect(b), s.connect(b)
+		waited := async(func() error { _, err := c.Wait(exclusive(contested)[0], backend.Forever, 0); return err })
+		pid := s.awaitWaiter(contested)
+		s.must(other.Interrupt(pid, keys.Int64(contested)))
+		s.must(receive(s, "the interrupted wait", waited, 0))
+		s.shadow(`pg_try_advisory_lock(int, int) RETURNS boolean`, `RAISE 'out of order';`)
+		err := c.Apply(nil, append(exclusive(spare), backend.Lock{Key: keys.Pair(1, 1)}), make([]bool, 2))
+		if err == nil || errors.Is(err, backend.ErrLost) || !strings.Contains(err.Error(), "out of order") {
+			s.Errorf("the failed batch = %v, want the server's error", err)
+		}
+		s.wantHeld(contested)
+	})
+}
+
+// An overload needs no search_path to win, where a literal has no type.
+func TestApplicationsOverloadTakesNoLockInTheLibrarysPlace(t *testing.T) {
+	t.Parallel()
+	onEachDriver(t, func(s *site) {
+		s.create(`CREATE FUNCTION scratch.pg_try_advisory_lock(text) RETURNS boolean
+			LANGUAGE sql AS 'SELECT pg_try_advisory_lock(hashtext($1))'`)
+		s.take(s.client(s.dsn), viaDoTx, key(contested))
+		c := s.client(testenv.WithParam(s.dsn, "search_path", "scratch"))
+		s.wantError("the try", viaLock.once(s.Context(), c, key(contested).Within(0)), advisory.ErrBusy)
 	})
 }
