@@ -71,7 +71,7 @@ func singleLiteralSQL(op opcode, l backend.Lock) string {
 // every platform has it.
 var waitFormat = tag + chainSQL + qualify(`;
 /* lockkit waited %d ms */ SELECT @set_config('lock_timeout', '%d', true), @set_config('lockkit.key', '%d', true),
-	CASE WHEN `+onLinuxSQL+` THEN @set_config('client_connection_check_interval', '500', true) END;
+	CASE WHEN %s THEN @set_config('client_connection_check_interval', '500', true) END;
 DO $$BEGIN PERFORM %s; EXCEPTION WHEN lock_not_available OR query_canceled THEN END$$;
 %s`)
 
@@ -80,7 +80,7 @@ var waitKeySQL = qualify(`@int8in(@textout(@current_setting('lockkit.key')))`)
 
 func waitSQL(l backend.Lock, d, waited time.Duration) string {
 	op, bits := encode(l, opTry)
-	return fmt.Sprintf(waitFormat, max(0, waited.Milliseconds()), timeoutMillis(d), bits,
+	return fmt.Sprintf(waitFormat, max(0, waited.Milliseconds()), timeoutMillis(d), bits, onLinuxSQL,
 		callOn(fnWaitTx, op, waitKeySQL), singleSQL(op, literalCall(fnTry, l)))
 }
 
