@@ -140,9 +140,12 @@ func (p *Pool) stretch() (undo func()) {
 	p.db.SetMaxOpenConns(size + 1)
 	return func() {
 		p.mu.Lock()
-		defer p.mu.Unlock()
 		p.stretched = 0
 		p.db.SetMaxOpenConns(size)
+		p.mu.Unlock()
+		if p.db.Stats().OpenConnections > size {
+			p.DiscardIdle()
+		}
 	}
 }
 
