@@ -139,6 +139,11 @@ func (c *lentConn) try(ctx context.Context, condition string) (bool, error) {
 	columns := slices.Concat([]string{"IF(" + condition + " AND GET_LOCK(" + inUseName + ",0),CONNECTION_ID(),0)"}, literalColumns(c.site.names, steps))
 	results := make([]sql.NullInt64, len(columns))
 	if err := selectInts(ctx, c.conn, selectSQL(columns...), results); err != nil {
+		if code(err) == 0 && !stale(err) {
+			if _, unfit := survey(ctx, c.conn); errors.Is(unfit, backend.ErrUnsupported) {
+				return false, unfit // another kind of server, which ran none of it
+			}
+		}
 		// There is no telling these locks from any that the connection had before.
 		return false, sessionLost(err)
 	}
@@ -164,7 +169,7 @@ func (c *lentConn) confirm(ctx context.Context, releases []string) error {
 	if len(releases) == 0 {
 		return nil
 	}
-	_, err := c.conn.ExecContext(ctx, "DO "+providedSQL("1", releases...))
+	_, err := c.conn.ExecContext(ctx, selectSQL(providedSQL("1", releases...)))
 	if code(err) == codeOutOfRange {
 		err = errInDoubt
 	}

@@ -88,8 +88,8 @@ const allRows = " LIMIT 18446744073709551615"
 // tableSQL reads a JSON array of [number, name] as rows a, n. The name is binary,
 // which spares MySQL a conversion at each look-up.
 func tableSQL(json string) string {
-	return " FROM JSON_TABLE(CONVERT(" + json + " USING utf8mb4),'$[*]' COLUMNS(" +
-		"a INT PATH '$[0]',n VARBINARY(192) PATH '$[1]')) t" + allRows
+	return " FROM JSON_TABLE(CONVERT(" + json + " USING utf8mb4),_utf8mb4'$[*]' COLUMNS(" +
+		"a INT PATH _utf8mb4'$[0]',n VARBINARY(192) PATH _utf8mb4'$[1]')) t" + allRows
 }
 
 func columnNames(p part) string {

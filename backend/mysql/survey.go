@@ -50,11 +50,17 @@ const (
 // survey refuses a server on which a lock could be granted twice. For a standby
 // it returns the server too.
 func survey(ctx context.Context, conn *sql.Conn) (*server, error) {
-	var version string
-	if err := conn.QueryRowContext(ctx, selectSQL("version()")).Scan(&version); err != nil {
-		if stale(err) || code(err) != 0 {
-			return nil, err
-		}
+	var (
+		version string
+		narrow  bool
+	)
+	switch err := conn.QueryRowContext(ctx, selectSQL("version()", "CONCAT("+narrowSQL+")")).Scan(&version, &narrow); {
+	case strings.Contains(version, "\x00"), err == nil && !narrow:
+		return nil, errCharset
+	case err == nil:
+	case stale(err) || code(err) != 0:
+		return nil, err
+	default:
 		return nil, fmt.Errorf("%w: %w", errNotMySQL, err)
 	}
 	d, err := dialectOf(version)
@@ -77,11 +83,8 @@ var imitators = map[string]string{
 
 func dialectOf(version string) (*dialect, error) {
 	lower := strings.ToLower(version)
-	switch {
-	case strings.Contains(lower, "postgresql"):
+	if strings.Contains(lower, "postgresql") {
 		return nil, errPostgres
-	case strings.Contains(lower, "\x00"):
-		return nil, errCharset
 	}
 	for sign, product := range imitators {
 		if strings.Contains(lower, sign) {
@@ -105,21 +108,19 @@ func dialectOf(version string) (*dialect, error) {
 
 func (s *server) readIdentity(ctx context.Context, conn *sql.Conn) error {
 	var (
-		narrow, writable bool
-		fingerprint      string
-		databaseHex      sql.NullString
+		writable    bool
+		fingerprint string
+		databaseHex sql.NullString
 	)
 	// Uptime and UNIX_TIMESTAMP both count from the statement's start, so their difference is exact.
-	run := "CONCAT(CONVERT(CONCAT(@@global.hostname,':',@@global.port) USING ascii),' #',@@global.server_id,' started ',CAST(UNIX_TIMESTAMP()-" +
+	run := "CONCAT(CONVERT(CONCAT(@@global.hostname,':',@@global.port) USING ascii),' #',@@global.server_id,' started ',UNIX_TIMESTAMP()-CAST(" +
 		s.dialect.statusSQL("UPTIME") + " AS SIGNED))"
-	statement := s.dialect.selectInUTC + strings.Join([]string{narrowSQL, writableSQL, fingerprintSQL, databaseSQL, run, s.dialect.replicasSQL, clockSQL}, ",") + " LIMIT 1"
-	err := conn.QueryRowContext(ctx, statement).Scan(&narrow, &writable, &fingerprint, &databaseHex, &s.run, &s.replicas, &s.clockMicros)
+	statement := s.dialect.selectInUTC + strings.Join([]string{writableSQL, fingerprintSQL, databaseSQL, run, s.dialect.replicasSQL, clockSQL}, ",") + " LIMIT 1"
+	err := conn.QueryRowContext(ctx, statement).Scan(&writable, &fingerprint, &databaseHex, &s.run, &s.replicas, &s.clockMicros)
 	s.surveyed = time.Now()
 	switch {
 	case err != nil:
 		return err
-	case !narrow:
-		return errCharset
 	case !writable:
 		return errReadOnly
 	}
