@@ -186,7 +186,7 @@ func (w *pooledWait) oneRound() (granted bool, err error) {
 
 func (w *pooledWait) pause(pollers int) error {
 	now := w.elapsed()
-	pause := (w.contest.NextPoll(now, contest.MaxPoll) - now) + contest.MaxPoll*time.Duration(pollers/pollersPerPause)
+	pause := (w.contest.NextPoll(now, false) - now) + contest.MaxPoll*time.Duration(pollers/pollersPerPause)
 	return w.sleep(min(pause, w.left()))
 }
 

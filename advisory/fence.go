@@ -2,14 +2,13 @@ package advisory
 
 import (
 	"context"
-	"crypto/sha256"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"slices"
 
 	"github.com/lockkit/lockkit/backend"
 	"github.com/lockkit/lockkit/internal/acquire"
+	"github.com/lockkit/lockkit/internal/sidekey"
 	"github.com/lockkit/lockkit/keys"
 )
 
@@ -85,17 +84,11 @@ func (k *Lock) guardLocks(mode Mode) (guards []backend.Lock) {
 	from, to := k.span()
 	for _, lock := range k.locks[from:to] {
 		if lock.Mode == Exclusive {
-			guards = append(guards, backend.Lock{Key: guardKey(lock.Key), Mode: mode})
+			guards = append(guards, backend.Lock{Key: sidekey.Guard(lock.Key), Mode: mode})
 		}
 	}
 	slices.SortFunc(guards, func(a, b backend.Lock) int { return keys.Compare(a.Key, b.Key) })
 	return slices.Compact(guards)
-}
-
-// guardKey is a format: versions that disagreed would not wait for each other.
-func guardKey(k keys.Key) keys.Key {
-	sum := sha256.Sum256([]byte("lockkit guard " + k.String()))
-	return keys.Int64(int64(binary.BigEndian.Uint64(sum[:])))
 }
 
 // Token returns a fencing token for the innermost exclusive lock of Do, Lead or

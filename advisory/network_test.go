@@ -2,26 +2,34 @@ package advisory_test
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"math/rand/v2"
+	"runtime"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/lockkit/lockkit/advisory"
 	"github.com/lockkit/lockkit/backend"
+	"github.com/lockkit/lockkit/backend/memory"
 	"github.com/lockkit/lockkit/keys"
 )
 
 // network delays a backend's calls. It can also make the connections opened so
 // far silent, so that their calls block as they do in lib/pq.
 type network struct {
-	backend.Backend
-	poolSize   int
-	roundTrip  atomic.Int64
-	batchStall atomic.Int64 // delays batches, and not heartbeats
-	poolFull   atomic.Bool
-	era        atomic.Int32 // connections of an earlier one are silent
-	ended      <-chan struct{}
+	*memory.Backend
+	poolSize                int
+	roundTrip               atomic.Int64
+	batchStall              atomic.Int64 // delays batches, and not heartbeats
+	connectTime             time.Duration
+	refusing                atomic.Bool
+	connects, open, batches atomic.Int32
+	poolFull                atomic.Bool
+	era                     atomic.Int32 // connections of an earlier one are silent
+	ended                   <-chan struct{}
 }
 
 func (w world) network() *network { return &network{Backend: w.fake, ended: w.ctx.Done()} }
@@ -33,9 +41,20 @@ func (n *network) Connect(ctx context.Context, lease time.Duration) (backend.Con
 		<-ctx.Done()
 		return nil, ctx.Err()
 	}
+	select {
+	case <-time.After(n.connectTime):
+	case <-ctx.Done():
+	}
+	if n.refusing.Load() {
+		return nil, errRefused
+	}
+	n.connects.Add(1)
+	n.open.Add(1)
 	conn, err := n.Backend.Connect(ctx, lease)
 	return &distantConn{conn, n, n.era.Load()}, err
 }
+
+var errRefused = errors.New("connection refused")
 
 type distantConn struct {
 	backend.Conn
@@ -53,6 +72,7 @@ func (c *distantConn) travel() {
 }
 
 func (c *distantConn) Apply(release, try []backend.Lock, granted []bool) error {
+	c.network.batches.Add(1)
 	time.Sleep(time.Duration(c.network.batchStall.Load()))
 	c.travel()
 	defer c.travel()
@@ -63,6 +83,7 @@ func (c *distantConn) Apply(release, try []backend.Lock, granted []bool) error {
 func (c *distantConn) Close() error {
 	time.Sleep(time.Duration(c.network.batchStall.Load()))
 	c.travel()
+	defer c.network.open.Add(-1)
 	return c.Conn.Close()
 }
 
@@ -162,6 +183,31 @@ func TestLongWaitIsCancelledThoughThePoolHasFilled(t *testing.T) {
 		time.Sleep(1900 * time.Millisecond)
 		if entries, err := other.Inspect(w.ctx); err != nil || len(entries) != 2 {
 			w.Errorf("got %+v, %v; want the two readers alone", entries, err)
+		}
+	})
+}
+
+// The link yields after a batch, so that the callers it woke are all in the next.
+func TestCallersThatAreWokenTogetherShareARoundTrip(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
+	inWorld(t, func(w world) {
+		const callers, rounds = 8, 100
+		net := w.network()
+		net.roundTrip.Store(int64(time.Millisecond))
+		locker := w.processOn(net, advisory.WithMaxConns(1))
+		var group sync.WaitGroup
+		for i := range callers {
+			group.Go(func() {
+				time.Sleep(time.Duration(i) * 300 * time.Microsecond) // out of step at first
+				for round := range rounds {
+					if err := locker.Do(w.ctx, advisory.Name(fmt.Sprint(i, "/", round)), nothing); err != nil {
+						w.Error(err)
+					}
+				}
+			})
+		}
+		if group.Wait(); net.batches.Load() > 2*rounds*11/10 {
+			w.Errorf("%d rounds of a lock and an unlock took %d round trips", rounds, net.batches.Load())
 		}
 	})
 }

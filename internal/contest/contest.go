@@ -31,9 +31,9 @@ const (
 
 	// MaxPoll is the longest pause of a waiter that polls for want of a connection.
 	MaxPoll = 32 * time.Millisecond
-	// SlowPoll is the pause of one that stays out of the queue to spare a pooler.
-	SlowPoll = 2 * MaxPoll
-	// StandbyPoll is the pause of a standby.
+	// crowdPoll is the pause of one that stays out of the queue to spare a pooler.
+	crowdPoll = 2 * MaxPoll
+	// StandbyPoll is the pause of a standby, and of a waiter that lets another go first.
 	StandbyPoll = 250 * time.Millisecond
 )
 
@@ -55,6 +55,8 @@ type Contest struct {
 	// would reset it before it had grown enough.
 	doublings int
 	unserved  bool // a whole slice has passed since the last look
+
+	plea plea
 }
 
 // New returns the Contest of a wait that begins now.
@@ -87,6 +89,7 @@ func (c *Contest) Departed(entries []backend.Entry) (departed []backend.Entry) {
 func (c *Contest) Look(entries []backend.Entry, now time.Duration) {
 	var digest uint64
 	holders := 0
+	hadQueue := c.queued > 0
 	c.rivals, c.queued = nil, 0
 	for _, e := range entries {
 		if e.PID != 0 { // otherwise no session, which cannot die
@@ -105,7 +108,9 @@ func (c *Contest) Look(entries []backend.Entry, now time.Duration) {
 		c.changed = now
 	case !same:
 		c.changed = now
-		c.misses++
+		if c.misses++; hadQueue {
+			c.plea.passedOver++
+		}
 	case now-c.changed > settled:
 		c.misses = 0
 	}
@@ -141,15 +146,19 @@ func (c *Contest) Slice(base time.Duration) time.Duration {
 
 // Queues reports whether the waiter should join the server's queue, or else only poll.
 func (c *Contest) Queues(standby bool) bool {
-	return c.queued < crowd+c.misses/missesPerPlace && (!standby || c.misses >= standbyMisses)
+	return !c.plea.theirs && c.queued < crowd+c.misses/missesPerPlace && (!standby || c.misses >= standbyMisses)
 }
 
-// NextPoll returns when to try again. The pause grows with the wait, up to
-// longest, and ends on a multiple of its length so that many keys go out in one batch.
-func (c *Contest) NextPoll(now, longest time.Duration) time.Duration {
-	pause := longest
-	if ms := max(c.Waited(now)/4/time.Millisecond, 1); longest <= SlowPoll {
-		pause = min(time.Millisecond<<(bits.Len64(uint64(min(ms, 1024)))-1), longest)
+// NextPoll returns when to try again. The pause grows with the wait, and ends on
+// a multiple of its length so that many keys go out in one batch.
+func (c *Contest) NextPoll(now time.Duration, standby bool) time.Duration {
+	ms := min(max(c.Waited(now)/4, time.Millisecond), crowdPoll) / time.Millisecond
+	pause := time.Millisecond << (bits.Len64(uint64(ms)) - 1)
+	switch {
+	case c.Queues(standby):
+		pause = min(pause, MaxPoll)
+	case standby || c.plea.theirs:
+		pause = StandbyPoll
 	}
 	return now.Truncate(pause) + pause
 }

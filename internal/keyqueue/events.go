@@ -78,17 +78,7 @@ func (q *Queue) refuseTries(mode backend.Mode, asked uint64) {
 	q.waiters.refuseWhile(func(c *Claim) bool { return !c.waits() && c.Mode == mode && c.seq < asked }, backend.ErrBusy)
 }
 
-func (q *Queue) schedulePoll(now time.Duration) {
-	longest := contest.MaxPoll
-	switch standby := q.waiters.loud == 0; {
-	case q.contest.Queues(standby):
-	case standby:
-		longest = contest.StandbyPoll
-	default:
-		longest = contest.SlowPoll
-	}
-	q.poll = q.contest.NextPoll(now, longest)
-}
+func (q *Queue) schedulePoll(now time.Duration) { q.poll = q.contest.NextPoll(now, q.waiters.loud == 0) }
 
 // Failed records that a try or a wait ended with an error, on a session that lives.
 func (q *Queue) Failed(err error) {

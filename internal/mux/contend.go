@@ -5,6 +5,7 @@ import (
 
 	"github.com/lockkit/lockkit/backend"
 	"github.com/lockkit/lockkit/internal/link"
+	"github.com/lockkit/lockkit/internal/sidekey"
 	"github.com/lockkit/lockkit/keys"
 )
 
@@ -24,6 +25,12 @@ func (c *carrier) runLook(now time.Duration) (woken int) {
 	if len(ids) == 0 {
 		c.end()
 		return 0
+	}
+	pleas := len(ids) <= maxPleaLooks
+	for _, k := range c.looking {
+		if pleas && k.Contest() != nil {
+			ids = append(ids, sidekey.Plea(k.id))
+		}
 	}
 	c.begin(lookJob, now)
 	entries, err := c.Inspect(ids)
@@ -53,10 +60,14 @@ func (c *carrier) runLook(now time.Duration) (woken int) {
 			k.Mourn(deaths.Among(departed(k)))
 			k.Looked(byKey[k.id], now)
 		}
+		if contest := k.Contest(); contest != nil && err == nil {
+			seen := pleas && len(byKey[sidekey.Plea(k.id)]) > 0
+			t.setPlea(k, contest.Plead(seen, pleas && c.pool.stuck(now), now), now)
+		}
 		t.advance(k, now)
 	}
-	c.looking = emptied(c.looking)
-	return len(ids)
+	woken, c.looking = len(c.looking), emptied(c.looking)
+	return woken
 }
 
 // runWait spends one slice in the server's queue for the key whose turn it is.

@@ -24,7 +24,8 @@ type key struct {
 	place      *list.Element // in line
 	alarm      time.Duration // or zero
 	alarmIndex int
-	reserved   bool // counted in the quota
+	plea       *claim // or nil
+	reserved   bool   // counted in the quota
 
 	// leavers gave up while the key was on the wire, and want to hear that it
 	// was not left held.
@@ -114,6 +115,9 @@ func (t *table) advance(k *key, now time.Duration) {
 	t.alarms.set(t, k, wake, now)
 	if len(k.leavers) > 0 && !onWire(k) {
 		settleLeavers(k, now)
+	}
+	if k.plea != nil && k.Contest() == nil {
+		t.setPlea(k, false, now)
 	}
 	news := t.waits.update(k)
 	switch k.want {

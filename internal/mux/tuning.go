@@ -16,6 +16,10 @@ const (
 	// loneSlice is the wait of a Mux's only link, which new work must sit out.
 	loneSlice = 20 * time.Millisecond
 
+	// A look at more keys than maxPleaLooks leaves out their pleas. With so
+	// many, no key has the same processes in its queue for long.
+	maxPleaLooks = 64
+
 	// hurriedWithin is a deadline too near for a call to let its key rest.
 	hurriedWithin = 250 * time.Millisecond
 

@@ -121,6 +121,7 @@ func TestUncontendedRequestIsOneRoundTripWhateverItsSize(t *testing.T) {
 				d.Errorf("%s took %d round trips", what, fewest)
 			}
 		}
+		defer d.lock(locker, advisory.Name("keeps the connection pinned")).Unlock() //nolint:errcheck // only a prop
 		session, err := locker.Session(d.ctx)
 		must(d, err)
 		tx, err := db.BeginTx(d.ctx, nil)

@@ -131,7 +131,7 @@ func TestSerialQueuePerTask(t *testing.T) {
 			for range workers {
 				group.Go(func() error { return appendStep(1) })
 			}
-			d.awaitLocks(1, workers) // though the task has no rows
+			d.awaitLocks(1, 1) // the rest queue in the process, though the task has no rows
 			return appendStep(2)
 		}))
 		must(d, group.Wait())

@@ -67,7 +67,6 @@ func TestCandidatesKeepOneLeaderThroughFaults(t *testing.T) {
 		server.Start()
 
 		elected()
-		s.eventually("both others to campaign again", func() bool { return len(s.sessionsOn(contested, false)) == candidates-1 })
 		resign()
 		for range candidates {
 			s.wantError("Lead", receive(s, "Lead", results, 0), context.Canceled)
