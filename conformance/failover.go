@@ -47,13 +47,15 @@ func (s *scene) primary() backend.ServerID {
 	return id
 }
 
-func (s *scene) failOver() {
-	s.primary() // A backend may need to have seen the standby, to miss it.
+// failOver returns the new primary once the backend knows it. Meanwhile p sends
+// heartbeats as a holder would, which a backend may need to suspect a failover.
+func (p *peer) failOver() (moved backend.ServerID) {
+	s, old := p.s, p.origin().Server
+	s.expect(p.name+" renews", p.renew(), nil)
+	s.primary()
 	s.expect("the failover", s.Failover(), nil)
-}
-
-func (s *scene) awaitPrimaryAfter(old backend.ServerID) (moved backend.ServerID) {
 	s.await("Primary names a new server", func() (string, bool) {
+		_ = p.renew()                       // The backend may have given the session up.
 		moved, _ = s.Backend.Primary(s.ctx) // A failure means nothing.
 		return fmt.Sprintf("it names %q", moved), moved != old && moved != ""
 	})
@@ -78,8 +80,7 @@ func primaryMoves(s *scene) {
 	old, before := a.origin().Server, a.clock()
 	a.takes(exclusive(k))
 	began := time.Now()
-	s.failOver()
-	moved := s.awaitPrimaryAfter(old)
+	moved := a.failOver()
 	b := s.connect("B")
 	origin := b.origin()
 	expectEqual(s, "a new session's server", origin.Server, moved)
@@ -94,9 +95,9 @@ func primaryMoves(s *scene) {
 }
 
 func promotionPauses(s *scene) {
-	old, k, began := s.connect("A").origin().Server, s.keys(2), time.Now()
-	s.failOver()
-	s.awaitPrimaryAfter(old)
+	a, k, began := s.connect("A"), s.keys(2), time.Now()
+	a.failOver()
+	_ = a.close() // It may or may not count as confirmed.
 
 	paused := s.locker(advisory.WithMaxConns(1))
 	err := s.goroutineOf(paused, "a new Locker").ask(try, exclusive(k[0])).result()
@@ -123,7 +124,7 @@ func holderFollowsAddress(s *scene) {
 	held := s.lock(l, advisory.Key(k))
 	time.Sleep(s.shortLease / 2)
 	s.expect("the lock's context, before the failover", held.Context().Err(), nil)
-	s.failOver()
+	s.expect("the failover", s.Failover(), nil)
 	moved := time.Now()
 	s.expectCause("the lock's context", held.Context(), advisory.ErrLost)
 	if took := time.Since(moved); took > s.shortLease*4/5 {

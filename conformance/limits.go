@@ -1,8 +1,13 @@
 package conformance
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"math/rand/v2"
+	"slices"
+	"sync/atomic"
+	"time"
 
 	"github.com/lockkit/lockkit/advisory"
 	"github.com/lockkit/lockkit/backend"
@@ -28,6 +33,10 @@ func limitCases() []testCase {
 		{
 			name: "limits/MaxLocks", rule: "a Locker answers ErrLimit beyond MaxLocks, and keeps what it holds",
 			sessions: lockerSessions + 1, play: obeysMaxLocks,
+		},
+		{
+			name: "limits/one-entry", rule: "without Guard, a lock and its token cost one session and one entry of the lock table",
+			sessions: lockerSessions + 1, play: costsOneEntry,
 		},
 		{
 			name: "limits/MaxConns", rule: "a Locker holds any number of locks on MaxConns sessions",
@@ -104,4 +113,29 @@ func sharesSessions(s *scene) {
 	if len(pids) > lockerSessions {
 		s.fail(fmt.Sprintf("at most %d sessions", lockerSessions), fmt.Sprint(len(pids)))
 	}
+}
+
+// counted is a backend that counts the sessions that it opens.
+type counted struct {
+	backend.Backend
+	connects atomic.Int64
+}
+
+func (b *counted) Connect(ctx context.Context, lease time.Duration) (backend.Conn, error) {
+	b.connects.Add(1)
+	return b.Backend.Connect(ctx, lease)
+}
+
+func costsOneEntry(s *scene) {
+	b, k := &counted{Backend: s.Backend}, s.key()
+	s.token(s.lock(s.lockerOn(b), advisory.Key(k)).Context())
+	expectEqual(s, "sessions opened", b.connects.Load(), 1)
+	holder := s.entryOf(s.inspect, k, writer)
+	all, err := s.Backend.Inspect(s.ctx, nil)
+	if errors.Is(err, backend.ErrUnsupported) {
+		return
+	}
+	s.must("Backend.Inspect", err)
+	its := slices.DeleteFunc(all, func(e backend.Entry) bool { return e.PID != holder.PID })
+	expectEqual(s, "the holder's entries", describeEntries(its...), describeEntries(holder))
 }

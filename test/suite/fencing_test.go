@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/lockkit/lockkit/backend"
+	"github.com/lockkit/lockkit/keys"
 )
 
 var deathFlaws = []flaw{
@@ -75,6 +76,12 @@ var fencingFlaws = []flaw{
 				return nil
 			}
 			return c.Apply(release, try, granted)
+		}
+	}},
+	{"a token takes a lock", "limits/one-entry", "one entry of the lock table", "a shared holder of key 1", func(a *altered) {
+		a.clock = func(c backend.Conn) (int64, error) {
+			_ = c.Apply(nil, []backend.Lock{{Key: keys.Int64(1), Mode: backend.Shared}}, []bool{false})
+			return c.Clock()
 		}
 	}},
 	{"the clock counts milliseconds", "token/Clock", "counts microseconds", "1970", func(a *altered) {

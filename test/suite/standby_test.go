@@ -16,8 +16,9 @@ import (
 // runWithStandbys gives each failover case a primary and a standby of its own.
 // The other cases share one database.
 func runWithStandbys(t *testing.T, driver string) {
+	const sessions = 10 + 3*conformance.MinSessions // the failover cases keep theirs while servers start
 	shared := openPool(t, driver, pgtest.DSN(t))
-	conformance.RunAsPostgres(t, conformance.Harness{MaxSessions: 12, Open: func(t *testing.T) conformance.Fixture {
+	conformance.RunAsPostgres(t, conformance.Harness{MaxSessions: sessions, Open: func(t *testing.T) conformance.Fixture {
 		if !strings.Contains(t.Name(), "/failover/") {
 			return postgresFixture(shared)
 		}
