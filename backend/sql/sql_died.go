@@ -26,7 +26,7 @@ var (
 	// The statistics are dropped before the sessions are read, and the rollbacks
 	// are counted after.
 	sightingsFormat = tag + qualify(`SELECT wanted, pid IS NOT NULL, state IS NULL, `+sessionHashSQL+`,
-	coalesce(@starts_with(@upper(query), 'DISCARD ALL'), false),
+	coalesce(@starts_with(@upper(@ltrim(query)), 'DISCARD ALL'), false),
 	CASE WHEN wait_event_type @= 'Client' THEN true WHEN pid IS NULL THEN false ELSE (
 		SELECT @bool_or(locktype @= 'virtualxid' AND granted) AND NOT @bool_or(locktype @= 'object' AND classid @= '2615'
 			AND mode @= 'AccessExclusiveLock') FROM @pg_lock_status() AS l WHERE l.pid @= wanted) IS TRUE END,
