@@ -1,7 +1,6 @@
 package mysqlbackend
 
 import (
-	"errors"
 	"math"
 	"strings"
 	"testing"
@@ -67,10 +66,11 @@ func TestAliasIsChecked(t *testing.T) {
 		{two, "gRÖße", "same lock"},
 		{one, "other", "second"},
 	} {
-		err := aliases{one: "Größe"}.add(c.key, c.name)
-		if (err == nil) != (c.flaw == "") || err != nil && !(errors.Is(err, backend.ErrInvalid) && strings.Contains(err.Error(), c.flaw)) {
-			t.Errorf("the alias %q of %v: got %v, want the flaw %q", c.name, c.key, err, c.flaw)
+		want := backend.ErrInvalid
+		if c.flaw == "" {
+			want = nil
 		}
+		t.Run(c.name, func(t *testing.T) { wantErr(t, aliases{one: "Größe"}.add(c.key, c.name), want, c.flaw) })
 	}
 }
 

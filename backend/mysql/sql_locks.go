@@ -52,10 +52,10 @@ func (a action) expression(name speller, target part) string {
 	return "CASE WHEN IS_USED_LOCK(" + name(0) + ") THEN 0" + takeGateSQL(name, noReaders)
 }
 
-// takeGateSQL ends a CASE. clear is a function so that names are spelled in the
+// takeGateSQL ends a CASE. unread is a function so that names are spelled in the
 // order in which they appear, which placeholders need.
-func takeGateSQL(name speller, clear func() string) string {
-	return " WHEN GET_LOCK(" + name(gate) + ",0) IS NOT TRUE THEN 0 WHEN " + clear() +
+func takeGateSQL(name speller, unread func() string) string {
+	return " WHEN GET_LOCK(" + name(gate) + ",0) IS NOT TRUE THEN 0 WHEN " + unread() +
 		" THEN 1 ELSE " + releaseSQL(name(gate)) + "-1 END"
 }
 

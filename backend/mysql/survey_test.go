@@ -42,7 +42,7 @@ func TestClustersThatGrantOnceAreAccepted(t *testing.T) {
 func TestPromotion(t *testing.T) {
 	var never time.Time
 	now := time.Unix(1e9, 0)
-	ago := func(seconds time.Duration) time.Time { return now.Add(-seconds * time.Second) }
+	ago := func(seconds int64) time.Time { return time.Unix(now.Unix()-seconds, 0) }
 	for _, c := range []struct {
 		name          string
 		before        *server
