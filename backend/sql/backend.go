@@ -7,9 +7,10 @@
 // the lease. Each heartbeat commits and chains, so no transaction grows old;
 // the locks are session-level and outlive the commits.
 //
-// Only two forms of statement work on every driver and pooler, so only these
-// are used: an Exec without arguments, whose row count carries the answer, and
-// a statement that is prepared and closed inside one transaction.
+// Only two forms of statement work on every driver and pooler: an Exec without
+// arguments, whose row count carries the answer, and a statement that is
+// prepared and closed inside one transaction. Every name in them is the
+// catalog's, so no search_path changes their meaning.
 package sqlbackend
 
 import (

@@ -50,7 +50,8 @@ func (p *Pool) HealthDue() bool {
 	return p.primaries.healthDue(time.Now())
 }
 
-func (p *Pool) suspected() bool {
+// Suspected reports whether a failover may be under way.
+func (p *Pool) Suspected() bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return p.primaries.suspected(time.Now())
@@ -64,12 +65,17 @@ type Look func(ctx context.Context, conn *sql.Conn, expected backend.ServerID) (
 // there is one, or a new connection while a failover is suspected. It returns
 // when ctx ends, even if the driver does not, and always with the newest primary known.
 func (p *Pool) Primary(ctx context.Context, look Look) (backend.ServerID, error) {
-	ask := p.askIdle
-	if p.suspected() {
-		ask = p.askNew
-	}
 	asked := make(chan error, 1)
-	go func() { asked <- ask(ctx, look) }()
+	go func() {
+		var err error
+		if !p.Suspected() {
+			err = p.askIdle(ctx, look)
+		}
+		if p.Suspected() { // perhaps since a moment ago
+			err = p.askNew(ctx, look)
+		}
+		asked <- err
+	}()
 	select {
 	case err := <-asked:
 		return p.Current(), err

@@ -112,14 +112,13 @@ func TestPrimaryFollowsAMovedAddress(t *testing.T) {
 		}
 	}
 	time.Sleep(time.Second) // a session that has just been dialled counts as new
-	s.must(s.connect(occasional).Close())
 	stale := s.borrow(followers[1].db, 1)[0]
 	staleAndBlind := s.borrow(followers[2].db, 1)[0]
 
 	proxy.Repoint(standby.DSN())
 	now := promoted.serverOf(promoted.admin)
-	if server := s.primaryOf(occasional); server != now {
-		s.Errorf("after occasional calls, Primary = %q, want %q", server, now)
+	if server := s.connect(occasional).Origin().Server; server != now {
+		s.Errorf("the first call since before the promotion is on %q, want %q", server, now)
 	}
 	for _, f := range followers {
 		traits, _ := f.Traits()

@@ -118,3 +118,29 @@ func TestDeniedFunctionsFailNoLock(t *testing.T) {
 		}
 	})
 }
+
+func TestRestoredServerWasNeverPromoted(t *testing.T) {
+	t.Parallel()
+	original := testenv.StartServer(t)
+	restored := original.StartReplica(t)
+	source, s := newSite(t, "postgres", original.DSN()), newSite(t, "postgres", restored.DSN())
+	s.admin.SetMaxIdleConns(0)
+
+	// A standby with WAL that it has not replayed stands in for a backup and its archive.
+	s.exec(s.admin, `SELECT pg_wal_replay_pause()`)
+	s.eventually("the pause", func() bool { return ask[string](s, `SELECT pg_get_wal_replay_pause_state()`) == "paused" })
+	point := ask[string](source, `SELECT pg_create_restore_point('point')::text`)
+	source.exec(source.admin, `CREATE TABLE mistake ()`)
+	s.eventually("the WAL", func() bool { return ask[bool](s, `SELECT pg_last_wal_receive_lsn() > $1::pg_lsn`, point) })
+	for _, setting := range []string{`primary_conninfo = ''`, `recovery_target_name = point`, `recovery_target_action = promote`} {
+		s.exec(s.admin, `ALTER SYSTEM SET `+setting)
+	}
+	restored.Restart()
+	s.eventually("the end of the restore", func() bool { return ask[bool](s, `SELECT NOT pg_is_in_recovery()`) })
+	if !ask[bool](s, checkpointDoneSQL) {
+		s.Fatal("the restore began no new timeline")
+	}
+	s.wantNeverPromoted("after a restore")
+	s.exec(s.admin, `CHECKPOINT`)
+	s.wantNeverPromoted("after a restore and a checkpoint")
+}

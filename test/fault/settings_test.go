@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	sqlbackend "github.com/lockkit/lockkit/backend/sql"
 	"github.com/lockkit/lockkit/test/testenv"
 )
 
@@ -88,5 +89,22 @@ func TestLiveHolderOutlastsItsLease(t *testing.T) {
 		s.stillWaiting(2*shortLease, s.start(s.Context(), s.client(s.dsn, withShortLease), viaLock, key(contested)))
 		s.wantKept(lock)
 		s.wantKept(session)
+	})
+}
+
+func TestSessionOutlastsATransactionTimeout(t *testing.T) {
+	t.Parallel()
+	onEachDriver(t, func(s *site) {
+		if ask[int](s, `SHOW server_version_num`) < 170000 {
+			s.Skip("transaction_timeout came with PostgreSQL 17")
+		}
+		const timeout = 500 * time.Millisecond
+		s.exec(s.plainConn(), `SELECT pg_advisory_lock($1)`, contested)
+		c := s.connect(sqlbackend.New(s.open(testenv.WithParam(s.dsn, "transaction_timeout", timeout.String()))))
+		time.Sleep(2 * timeout)
+		if won, err := c.Wait(exclusive(contested)[0], 2*timeout, 0); won || err != nil {
+			s.Fatalf("Wait = %v, %v; want it to run out", won, err)
+		}
+		s.must(c.Close())
 	})
 }
