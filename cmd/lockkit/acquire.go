@@ -17,17 +17,23 @@ const (
 	holdersTimeout  = 2 * time.Second
 )
 
-// acquire waits for the lock until a signal comes. What it leaves behind then ends with db.
-func acquire(db database, o order, signals <-chan os.Signal) (*advisory.Lock, error) {
+// grant is a held lock. Its token is zero if it is shared.
+type grant struct {
+	*advisory.Lock
+	token int64
+}
+
+// acquire waits for the lock until a signal comes. What it leaves behind after that or an error ends with db.
+func acquire(db database, o order, signals <-chan os.Signal) (grant, error) {
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
 	var (
-		lock *advisory.Lock
+		lock grant
 		done = make(chan error, 1)
 	)
 	go func() {
 		var err error
-		if lock, err = db.Lock(ctx, o.request); errors.Is(err, advisory.ErrBusy) {
+		if lock, err = take(ctx, db, o); errors.Is(err, advisory.ErrBusy) {
 			err = busy(ctx, db, o)
 		} else if err != nil {
 			err = failf(statusDatabase, "cannot take %v: %v", o.lock, cause(err))
@@ -38,8 +44,15 @@ func acquire(db database, o order, signals <-chan os.Signal) (*advisory.Lock, er
 	case err := <-done:
 		return lock, err
 	case s := <-signals:
-		return nil, ending{signal: s.(syscall.Signal)}
+		return grant{}, ending{signal: s.(syscall.Signal)}
 	}
+}
+
+func take(ctx context.Context, db database, o order) (g grant, err error) {
+	if g.Lock, err = db.Lock(ctx, o.request); err == nil && !o.shared {
+		g.token, err = advisory.Token(g.Context())
+	}
+	return g, err
 }
 
 func busy(ctx context.Context, db database, o order) error {
@@ -82,6 +95,8 @@ func describe(e advisory.Entry) string {
 	switch {
 	case e.PID == 0:
 		return fmt.Sprintf("a prepared transaction (%v)", e.Mode)
+	case e.Application == "" && e.Address != "":
+		return fmt.Sprintf("a client at %s (server pid %d, %v)", e.Address, e.PID, e.Mode)
 	case e.Application == "":
 		return fmt.Sprintf("server pid %d (%v)", e.PID, e.Mode)
 	}

@@ -2,6 +2,7 @@ package main
 
 import (
 	"database/sql"
+	"errors"
 	"fmt"
 	"os"
 	"strings"
@@ -12,14 +13,23 @@ import (
 	"github.com/lockkit/lockkit/backend"
 )
 
-// database is a Locker with a pool of its own.
+var errNoHost = errors.New("the host is missing or empty: name one, even localhost, since a default would give each machine a lock of its own")
+
+// server is a backend with a pool of its own.
+type server struct {
+	pool            *sql.DB
+	locks           backend.Backend
+	listsByNameOnly bool
+}
+
+// database is a Locker on a server.
 type database struct {
 	*advisory.Locker
-	pool *sql.DB
+	server
 }
 
 func dsnFlag(flags *pflag.FlagSet) *pflag.Flag {
-	flags.String("dsn", "", "the database's `DSN`, a URL or key=value pairs (default: DATABASE_URL, then the PG* variables)")
+	flags.String("dsn", "", "the database's `DSN`, a postgres:// or mysql:// URL, or key=value pairs (default: DATABASE_URL, then the PG* variables)")
 	return flags.Lookup("dsn")
 }
 
@@ -35,35 +45,31 @@ func openDatabase(flag *pflag.Flag, opts ...advisory.Option) (database, error) {
 	if dsn == "" {
 		source = "the PG* variables (there is no --dsn or DATABASE_URL)"
 	}
-	pool, locks, err := openServer(dsn)
+	s, err := openServer(dsn)
 	if err != nil {
 		return database{}, usagef("bad connection settings in %s: %v", source, err)
 	}
-	locker, err := advisory.New(locks, opts...)
+	locker, err := advisory.New(s.locks, opts...)
 	if err != nil {
-		_ = pool.Close()
+		_ = s.pool.Close()
 		return database{}, usagef("%v", cause(err))
 	}
-	return database{locker, pool}, nil
+	return database{locker, s}, nil
 }
 
 // openServer chooses the kind of server. Its errors repeat no password.
-func openServer(dsn string) (*sql.DB, backend.Backend, error) {
+func openServer(dsn string) (server, error) {
 	if err := checkForSlips(dsn); err != nil {
-		return nil, nil, err
+		return server{}, err
 	}
 	switch scheme := schemeOf(dsn); scheme {
 	case "postgres", "postgresql", "":
 		return openPostgres(dsn)
+	case "mysql", "mariadb":
+		return openMySQL(dsn)
 	default:
-		return nil, nil, fmt.Errorf("unknown URL scheme %q: write postgres://", scheme)
+		return server{}, fmt.Errorf("unknown URL scheme %q: write postgres:// or mysql://", scheme)
 	}
-}
-
-// identity is how other clients see this process as a holder.
-func identity() string {
-	host, _ := os.Hostname()
-	return fmt.Sprintf("lockkit %d@%s", os.Getpid(), host)
 }
 
 // close has nothing to report: the server frees whatever a process that exits still has.

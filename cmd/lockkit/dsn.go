@@ -26,6 +26,7 @@ var slips = []struct {
 	{regexp.MustCompile(`^\w+\+\w+://`), `the URL's scheme names a driver: remove the "+" and the driver's name`},
 	{regexp.MustCompile(`^\$`), "the value starts with a $: a variable was not expanded"},
 	{regexp.MustCompile(`^(psql\s|(export\s+)?[A-Z_]+=)`), "the value starts with a command or a variable's name: give the URL alone"},
+	{regexp.MustCompile(`(^|@|://)(tcp|unix)\(`), "this is the form of Go's MySQL driver: write mysql://user:password@host:port/database"},
 	// An @ is at home only in a query that follows a path, as in /app?user=me@example.com.
 	{regexp.MustCompile(`(?s)^\w+://[^/?#]*(/[^?]*|\?.*|.*#.*)@`), "the URL has an @ after its host: percent-encode any @, /, ? or # in the password"},
 	{regexp.MustCompile(`[^\\](\\\\)*\\$`), "the value ends with a backslash that escapes nothing"},

@@ -70,6 +70,21 @@ func TestMalformedDSNsAreRefusedUnquoted(t *testing.T) {
 		"DATABASE_URL=postgres://app:hunter2@db":    "the URL alone",
 		"${DATABASE_URL}":                           "not expanded",
 		"postgre://app:hunter2@db/app":              `unknown URL scheme "postgre"`,
+		"app:hunter2@tcp(db:3306)/app":              "write mysql://",
+		"mysql://app:hunter2@tcp(db:3306)/app":      "write mysql://",
+		"mysql://app:hunter2":                       "numeric port",
+		"mysql://app:hunter2%zz@db/app":             "percent-encoded",
+		"mysql://app:12/hunter2@db/app":             "percent-encode",
+		"mysql://app:hunter2@db/app#x":              "percent-encoded",
+		"mysql://app:hunter2@/app":                  "host is missing",
+		"mysql://app:hunter2@:3306/app":             "host is missing",
+		"mysql://app:hunter2@db/app?socket=":        "host is missing",
+		"mysql://app:hunter2@db":                    "database is missing",
+		"mysql://db/app&password=hunter2":           "out of place",
+		"mysql://db/app?password=hunter2":           `unknown setting "password"`,
+		"mysql://db/app?tls=true;password=hunter2":  "name=value",
+		"mysql://db/app?tls=hunter2":                "tls must be",
+		"mysql://db/app?ssl-mode=REQUIRED":          `unknown setting "ssl-mode"`,
 		"postgres:/app:hunter2@db/app":              "expected a postgres:// URL",
 		"app:hunter2@db/app?sslmode=disable":        "expected a postgres:// URL",
 		"postgres://app:hunter2":                    "invalid port",
@@ -97,7 +112,7 @@ func TestMalformedDSNsAreRefusedUnquoted(t *testing.T) {
 		"target_session_attrs= password=hunter2":    "target_session_attrs",
 		"sslrootcert= password=hunter2":             "CA file",
 	} {
-		if _, _, err := openServer(dsn); err == nil || !strings.Contains(err.Error(), cause) || strings.Contains(err.Error(), secret) {
+		if _, err := openServer(dsn); err == nil || !strings.Contains(err.Error(), cause) || strings.Contains(err.Error(), secret) {
 			t.Errorf("%s: got %v, want %q and no password", dsn, err, cause)
 		}
 	}
@@ -126,7 +141,7 @@ func TestOddPasswordsAreAccepted(t *testing.T) {
 func TestMisplacedPasswordsAreNotRepeated(t *testing.T) {
 	t.Parallel()
 	address := "127.0.0.1:" + closedPort(t)
-	for _, dsn := range []string{"postgres://app:" + secret + "@" + address + "/app", "password=" + secret} {
+	for _, dsn := range []string{"postgres://app:" + secret + "@" + address + "/app", "mysql://app:" + secret + "@" + address + "/app", "password=" + secret} {
 		for args, status := range map[string]int{
 			"DSN": 64, "--dsn=DSN ls": 64, "ls -dsn=DSN": 64, "ls --dns=DSN": 64, "ls ---dsn=DSN": 64, "ls --dsnDSN": 64,
 			"ls --json=DSN": 64, "ls --keys DSN": 64, "ls --keys raw DSN": 64, "ls --dsn DSN --help": 0, "ls DSN": 69,
@@ -135,6 +150,7 @@ func TestMisplacedPasswordsAreNotRepeated(t *testing.T) {
 			start(t, []string{"DATABASE_URL=" + dsn}, strings.Fields(strings.ReplaceAll(args, "DSN", dsn))...).exits(status).keepsSecret()
 		}
 	}
+	start(t, nil, "run", "app:"+secret+"@tcp("+address+")/app", "--", "true").exits(69).keepsSecret()
 	start(t, nil, "ls", "-p"+secret).exits(64).keepsSecret()
 	start(t, []string{"DATABASE_URL=postgres://app:" + secret + "%@" + address}, "ls").exits(64, "DATABASE_URL", "invalid").keepsSecret()
 	start(t, nil, "ls", "--dsn", "password=my "+secret).exits(64, "--dsn").keepsSecret()

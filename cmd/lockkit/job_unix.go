@@ -106,10 +106,10 @@ func (j *job) signal(s syscall.Signal) {
 // refuseSuspension does not wait for standard error, which may be full.
 func refuseSuspension() { go warn("cannot suspend while holding a lock") }
 
-// stop sends TERM, and KILL to whatever outlasts ctx or grace.
-func (j *job) stop(ctx context.Context, grace time.Duration) {
+// stop sends TERM, and KILL to whatever outlasts ctx or patience.
+func (j *job) stop(ctx context.Context, patience time.Duration) {
 	j.signal(syscall.SIGTERM)
-	if !j.endsWithin(ctx, grace) {
+	if !j.endsWithin(ctx, patience) {
 		j.signal(syscall.SIGKILL)
 		j.endsWithin(context.Background(), killWait)
 	}

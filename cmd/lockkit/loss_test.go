@@ -3,9 +3,12 @@
 package main
 
 import (
+	"fmt"
 	"slices"
+	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/lockkit/lockkit/test/testenv"
 )
@@ -38,6 +41,45 @@ func TestLossStopsTheGroupWithTermThenKill(t *testing.T) {
 	p.stdout.await(t, "child got TERM")
 	if slices.ContainsFunc(pids, alive) {
 		t.Error("the command outlived lockkit")
+	}
+}
+
+// succeedWaiting has a second lockkit wait behind a stubborn command, whose session it then ends.
+func (s *scene) succeedWaiting(endSession func(pid int), flags ...string) {
+	s.t.Helper()
+	first := s.script(stubborn, flags...)
+	pids := first.pids()
+	second := s.script(fmt.Sprintf("for pid in %d %d; do kill -0 $pid && echo overlap; done; echo ran", pids[0], pids[1]), flags...)
+	var rows []row
+	testenv.Eventually(s.t, "the successor to wait", func() bool {
+		rows = s.rows("job")
+		return len(rows) == 2
+	})
+	endSession(rows[0].PID)
+	second.exits(0).printed("ran\n")
+	first.exits(74, "lost").stdout.await(s.t, "child got TERM")
+}
+
+func TestCommandIsGoneBeforeItsSuccessorStarts(t *testing.T) {
+	t.Parallel()
+	for name, flags := range map[string][]string{
+		"by default": nil, "long lease": {"--lease", "5m"}, "long grace": {"--lease", "5m", "--grace", "3s"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newScene(t)
+			s.succeedWaiting(func(int) { s.terminateHolder() }, flags...)
+		})
+	}
+}
+
+func TestKillDelay(t *testing.T) {
+	for flags, want := range map[string]time.Duration{
+		"": 500 * time.Millisecond, "--lease 2s": 200 * time.Millisecond, "--grace 0": 0,
+		"--grace 1m": 1500 * time.Millisecond, "--lease 1m --grace 10s": 6 * time.Second,
+	} {
+		if got := must(parseOrder(strings.Fields(flags + " job -- true"))).killDelay(); got != want {
+			t.Errorf("%q: KILL comes %v after TERM, want %v", flags, got, want)
+		}
 	}
 }
 

@@ -23,6 +23,7 @@ type row struct {
 	Mode         string    `json:"mode"`
 	Granted      bool      `json:"granted"`
 	PID          int       `json:"pid"`
+	Address      string    `json:"address,omitempty"`
 	Application  string    `json:"application"`
 	WaitingSince time.Time `json:"waiting_since,omitzero"`
 }
@@ -44,6 +45,9 @@ func ls(args []string) error {
 		return err
 	}
 	defer db.close()
+	if len(targets) == 0 && db.listsByNameOnly {
+		return usagef("MySQL and MariaDB cannot list every lock: write lockkit ls NAME")
+	}
 	rows, err := list(db, targets)
 	switch {
 	case err != nil:
@@ -63,14 +67,14 @@ func list(db database, targets []target) ([]row, error) {
 	entries, err := db.Inspect(context.Background(), requests...)
 	rows := make([]row, len(entries))
 	for i, e := range entries {
-		rows[i] = row{e.Key.String(), redact(names[e.Key]), e.Mode.String(), e.Granted, e.PID, redact(e.Application), e.WaitingSince.UTC()}
+		rows[i] = row{e.Key.String(), redact(names[e.Key]), e.Mode.String(), e.Granted, e.PID, e.Address, redact(e.Application), e.WaitingSince.UTC()}
 	}
 	return rows, err
 }
 
 func printTable(rows []row) error {
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "KEY\tNAME\tMODE\tSTATE\tSINCE\tPID\tAPPLICATION")
+	fmt.Fprintln(table, "KEY\tNAME\tMODE\tSTATE\tSINCE\tPID\tADDRESS\tAPPLICATION")
 	for _, r := range rows {
 		state, since := "held", "-"
 		if !r.Granted {
@@ -79,11 +83,13 @@ func printTable(rows []row) error {
 		if !r.WaitingSince.IsZero() {
 			since = r.WaitingSince.Format(time.RFC3339)
 		}
-		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%d\t%s\n",
-			r.Key, cmp.Or(printable(r.Name), "-"), r.Mode, state, since, r.PID, cmp.Or(printable(r.Application), "-"))
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%d\t%s\t%s\n",
+			r.Key, cell(r.Name), r.Mode, state, since, r.PID, cell(r.Address), cell(r.Application))
 	}
 	return table.Flush()
 }
+
+func cell(text string) string { return cmp.Or(printable(text), "-") }
 
 // printJSON also escapes the control characters that JSON allows as they are.
 func printJSON(rows []row) error {

@@ -3,8 +3,10 @@
 package main
 
 import (
+	"database/sql"
 	"encoding/json"
 	"fmt"
+	"os"
 	"reflect"
 	"regexp"
 	"strings"
@@ -21,9 +23,28 @@ func (s *scene) rows(args ...string) []row {
 	return rows
 }
 
+// address is where the server sees its clients.
+func (s *scene) address() string {
+	var address sql.NullString
+	if err := s.db.QueryRow("SELECT host(inet_client_addr())").Scan(&address); err != nil {
+		s.t.Fatal(err)
+	}
+	return address.String
+}
+
+func TestListSaysWhichProcessHolds(t *testing.T) {
+	s := newScene(t)
+	p := s.script("echo ready; read line")
+	p.pids()
+	want := fmt.Sprintf("lockkit %d@%s", p.Process.Pid, must(os.Hostname()))
+	if rows := s.rows("job"); len(rows) != 1 || rows[0].Application != want[:min(len(want), 63)] {
+		t.Errorf("ls lists %v, want %s", rows, want)
+	}
+}
+
 func TestListsNothing(t *testing.T) {
 	s := newScene(t)
-	s.start("ls").exits(0).printed("KEY  NAME  MODE  STATE  SINCE  PID  APPLICATION\n")
+	s.start("ls").exits(0).printed("KEY  NAME  MODE  STATE  SINCE  PID  ADDRESS  APPLICATION\n")
 	s.start("ls", "--json").exits(0).printed("[]\n")
 }
 
@@ -39,7 +60,7 @@ func TestListsHoldersAndWaiters(t *testing.T) {
 	s.awaitLocks(3)
 
 	table := regexp.MustCompile(" +").ReplaceAllString(s.start("ls", "job").exits(0).stdout.String(), " ")
-	want := fmt.Sprintf(`^KEY.*\n%[1]s job exclusive held - %[2]d billing\n%[1]s job shared waiting 2\S+Z \d+ .*\n$`, jobKey, holder)
+	want := fmt.Sprintf(`^KEY.*\n%[1]s job exclusive held - %[2]d %[3]s billing\n%[1]s job shared waiting 2\S+Z \d+ .*\n$`, jobKey, holder, cell(s.address()))
 	if !regexp.MustCompile(want).MatchString(table) {
 		t.Errorf("ls printed\n%swant a match for %s", table, want)
 	}
@@ -47,7 +68,7 @@ func TestListsHoldersAndWaiters(t *testing.T) {
 	if len(rows) != 3 {
 		t.Fatalf("ls --json lists %v, want 3 rows", rows)
 	}
-	if want := (row{Key: jobKey, Mode: "exclusive", Granted: true, PID: holder, Application: "billing"}); rows[0] != want {
+	if want := (row{Key: jobKey, Mode: "exclusive", Granted: true, PID: holder, Address: s.address(), Application: "billing"}); rows[0] != want {
 		t.Errorf("holder = %+v, want %+v", rows[0], want)
 	}
 	if rows[1].Granted || time.Since(rows[1].WaitingSince).Abs() > time.Hour || rows[2].Key != "7,-1" {
@@ -67,6 +88,9 @@ func TestJSONFields(t *testing.T) {
 		t.Fatal(err)
 	}
 	want := []map[string]any{{"key": jobKey, "name": "job", "mode": "exclusive", "granted": true, "pid": float64(pid), "application": "billing"}}
+	if address := s.address(); address != "" {
+		want[0]["address"] = address
+	}
 	if !reflect.DeepEqual(got, want) {
 		t.Errorf("got %v, want %v", got, want)
 	}

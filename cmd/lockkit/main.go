@@ -1,4 +1,4 @@
-// Command lockkit runs a command under a PostgreSQL advisory lock, lists the
+// Command lockkit runs a command under a lock in PostgreSQL or MySQL, lists the
 // locks of a database, and prints the key of a name. Its manual is docs/command.md.
 package main
 
@@ -15,7 +15,7 @@ const (
 	lsSynopsis  = "lockkit ls [--json] [--keys SCHEME] [NAME...]"
 	keySynopsis = "lockkit key [--keys SCHEME] NAME"
 
-	overview = "lockkit takes and shows PostgreSQL advisory locks.\n\n" +
+	overview = "lockkit takes and shows advisory locks in PostgreSQL, MySQL and MariaDB.\n\n" +
 		"  " + runSynopsis + "\n      run a command while holding a lock\n" +
 		"  " + lsSynopsis + "\n      list holders and waiters\n" +
 		"  " + keySynopsis + "\n      print the key of a name\n\n" +

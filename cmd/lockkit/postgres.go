@@ -3,7 +3,6 @@ package main
 import (
 	"cmp"
 	"context"
-	"database/sql"
 	"errors"
 	"net/netip"
 	"os"
@@ -16,27 +15,22 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/stdlib"
 
-	"github.com/lockkit/lockkit/backend"
 	sqlbackend "github.com/lockkit/lockkit/backend/sql"
 )
 
 // unnamedHost stands in for pgx's default host, which could not be told from one that the user chose.
 const unnamedHost = "unnamed.invalid"
 
-var (
-	errNoHost = errors.New("the host is missing or empty: name one, even localhost, since a default would give each machine a lock of its own")
+// emptyHost matches a host setting, or an item of its list, that is empty. pgx puts its default there too.
+var emptyHost = regexp.MustCompile(`(^|[\s?&])host\s*=\s*(''|&|$|'?,|[^\s&]*,([,'&\s]|$))`)
 
-	// emptyHost matches a host setting, or an item of its list, that is empty. pgx puts its default there too.
-	emptyHost = regexp.MustCompile(`(^|[\s?&])host\s*=\s*(''|&|$|'?,|[^\s&]*,([,'&\s]|$))`)
-)
-
-func openPostgres(dsn string) (*sql.DB, backend.Backend, error) {
+func openPostgres(dsn string) (server, error) {
 	config, err := configurePostgres(dsn)
 	if err != nil {
-		return nil, nil, err
+		return server{}, err
 	}
 	pool := stdlib.OpenDB(*config)
-	return pool, sqlbackend.New(pool), nil
+	return server{pool: pool, locks: sqlbackend.New(pool, sqlbackend.Dedicated())}, nil
 }
 
 // configurePostgres reads dsn, the service file and the PG* variables as psql

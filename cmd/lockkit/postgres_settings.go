@@ -40,7 +40,6 @@ var protections = []struct {
 	{"sslcertmode", "PGSSLCERTMODE", []string{"allow"}},
 	{"sslcrl", "PGSSLCRL", nil},
 	{"sslcrldir", "PGSSLCRLDIR", nil},
-	{"sslnegotiation", "PGSSLNEGOTIATION", []string{"postgres"}},
 }
 
 // minimumTLS leaves Go's own minimum, 1.2, in place of a lower one.
@@ -57,10 +56,8 @@ func applyClientSettings(config *pgx.ConnConfig) error {
 			return fmt.Errorf("%s (or %s) asks for a protection that lockkit cannot give", p.name, p.variable)
 		}
 	}
-	if options := takeSetting(config, "options", "PGOPTIONS"); options != "" {
-		params["options"] = options
-	}
-	params["application_name"] = cmp.Or(params["application_name"], takeSetting(config, "fallback_application_name", ""), identity())
+	// The backend adds pid@host.
+	params["application_name"] = cmp.Or(params["application_name"], takeSetting(config, "fallback_application_name", ""), "lockkit")
 	return tightenTLS(config)
 }
 

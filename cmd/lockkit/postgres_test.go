@@ -192,6 +192,14 @@ func TestSettingsThatPgxPassesOverStillAct(t *testing.T) {
 	}
 }
 
+func TestSystemRootsAndDirectTLS(t *testing.T) {
+	setVariables(t)
+	config := must(configurePostgres("postgres://db/app?sslrootcert=system&sslnegotiation=direct"))
+	if c := config.TLSConfig; config.SSLNegotiation != "direct" || c.InsecureSkipVerify || c.ServerName != "db" || len(config.Fallbacks) > 0 {
+		t.Errorf("got negotiation %q and %d fallbacks, want only direct TLS that verifies db", config.SSLNegotiation, len(config.Fallbacks))
+	}
+}
+
 func TestCommandGetsTheEnvironmentUnchanged(t *testing.T) {
 	s := newScene(t)
 	start(t, append(s.env(), "PGHOST="), "run", "job", "--", "sh", "-c", `echo "[${PGHOST-unset}] ${PGPASSFILE-unset}"`).exits(0).printed("[] unset\n")

@@ -8,6 +8,8 @@ import (
 	"os/exec"
 	"os/signal"
 	"slices"
+	"strconv"
+	"strings"
 	"syscall"
 	"time"
 
@@ -23,11 +25,12 @@ func run(args []string) error {
 		return err
 	}
 	var db database
-	db, err = openDatabase(o.dsn, advisory.WithLease(o.lease), advisory.WithObserver(func(ctx context.Context, e advisory.Event) {
+	announce := func(ctx context.Context, e advisory.Event) {
 		if e.Kind == advisory.Waiting && !o.quiet {
 			announceWait(ctx, db, o.lock)
 		}
-	}))
+	}
+	db, err = openDatabase(o.dsn, advisory.WithLease(o.lease), advisory.WithGrace(o.grace), advisory.WithObserver(announce))
 	if err != nil {
 		return err
 	}
@@ -52,7 +55,8 @@ func run(args []string) error {
 		return err
 	}
 	holdEnd := time.Now().Add(o.holdAtLeast)
-	mayHold, result := supervise(lock.Context(), j, signals, o.lease)
+	command.Env = withToken(os.Environ(), lock.token)
+	mayHold, result := supervise(lock.Context(), j, signals, o)
 	j.close()
 	if mayHold && holdUntil(lock.Context(), holdEnd, signals) == syscall.SIGINT {
 		// Ctrl-C has to stop a calling script. After other signals, the status tells whether the job was done.
@@ -67,6 +71,16 @@ func run(args []string) error {
 	return result
 }
 
+// withToken drops an inherited token, which is another lock's, even if there is none to put in its place.
+func withToken(env []string, token int64) []string {
+	const prefix = "LOCKKIT_TOKEN="
+	env = slices.DeleteFunc(env, func(pair string) bool { return strings.HasPrefix(pair, prefix) })
+	if token == 0 {
+		return env
+	}
+	return append(env, prefix+strconv.FormatInt(token, 10))
+}
+
 // catch leaves alone what was ignored, as under nohup, so that the command ignores it too.
 func catch(signals chan<- os.Signal, which ...os.Signal) {
 	for _, s := range which {
@@ -78,7 +92,7 @@ func catch(signals chan<- os.Signal, which ...os.Signal) {
 
 // supervise runs j for as long as held lasts. Its result counts only if the lock
 // was not lost. mayHold says that j ran, and that nobody has asked lockkit to end.
-func supervise(held context.Context, j *job, signals chan os.Signal, lease time.Duration) (mayHold bool, result error) {
+func supervise(held context.Context, j *job, signals chan os.Signal, o order) (mayHold bool, result error) {
 	if held.Err() != nil {
 		return false, nil
 	}
@@ -93,13 +107,12 @@ func supervise(held context.Context, j *job, signals chan os.Signal, lease time.
 			askedToEnd = askedToEnd || slices.Contains(endSignals, s)
 			j.signal(s.(syscall.Signal))
 		case <-held.Done():
-			// On a silent network a fifth of the lease is left. Half of that is kept for KILL.
-			j.stop(context.Background(), lease/10)
+			j.stop(context.Background(), o.killDelay())
 			return false, nil
 		case end := <-ended:
 			if end.signal != 0 {
 				// A shell that is killed leaves its children at work.
-				j.stop(held, lease)
+				j.stop(held, o.lease)
 			}
 			return !askedToEnd && !end.interruptedByUser(), end
 		}

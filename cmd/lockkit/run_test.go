@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -29,6 +30,27 @@ func TestStreamsPassThroughUnderTheLock(t *testing.T) {
 	}
 	s.wantLocks(0)
 }
+
+func (s *scene) checkTokens() {
+	s.t.Helper()
+	token := func(flag string) string {
+		env := append(s.env(), "LOCKKIT_TOKEN=1")
+		return start(s.t, env, "run", flag, "job", "--", "sh", "-c", "printf %s ${LOCKKIT_TOKEN-unset}").exits(0).stdout.String()
+	}
+	last := int64(1)
+	for range 2 {
+		next := must(strconv.ParseInt(token("--quiet"), 10, 64))
+		if next <= last {
+			s.t.Errorf("token %d follows %d", next, last)
+		}
+		last = next
+	}
+	if got := token("--shared"); got != "unset" {
+		s.t.Errorf("under a shared lock the token is %q", got)
+	}
+}
+
+func TestTokensRiseAndAreNotInherited(t *testing.T) { newScene(t).checkTokens() }
 
 func TestArgumentsStayText(t *testing.T) {
 	s := newScene(t)

@@ -14,6 +14,7 @@ import (
 // server's errors. Where a malformed password ends is unknown, so these take too much.
 var (
 	urlPassword     = regexp.MustCompile(`(?s)://[^:/]*:.*@`)
+	driverPassword  = regexp.MustCompile(`(?s):.*@(tcp|unix)\(`) // go-sql-driver/mysql's form
 	settingPassword = regexp.MustCompile(`(?is)password\s*=.*`)
 	plainWord       = regexp.MustCompile(`^[\w.-]*`)
 )
@@ -25,6 +26,7 @@ func warn(format string, args ...any) {
 
 func redact(text string) string {
 	text = urlPassword.ReplaceAllLiteralString(text, "://(hidden)@")
+	text = driverPassword.ReplaceAllString(text, ":(hidden)@$1(")
 	return settingPassword.ReplaceAllLiteralString(text, "(password hidden)")
 }
 

@@ -22,6 +22,7 @@ func TestUsageErrorsNameTheCause(t *testing.T) {
 		"run --wait -1s a -- true":          "--wait is negative",
 		"run a --wait -- true":              "--wait needs a value",
 		"run --try=perhaps a -- true":       "--try takes no value",
+		"run --grace -1s a -- true":         "--grace is negative",
 		"run --lease 10ms a -- true":        "lease",
 		"run --hold-at-least 5 a -- true":   "--hold-at-least needs a duration",
 		"run --hold-at-least -1s a -- true": "--hold-at-least is negative",
