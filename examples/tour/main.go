@@ -1,20 +1,19 @@
-// Tour shows three everyday jobs for advisory locks. It runs on the in-memory
-// fake, or on PostgreSQL when DATABASE_URL is set.
+// Tour shows the three kinds of lock at everyday jobs. It runs on the in-memory
+// fake, or on the PostgreSQL or mysql:// server that DATABASE_URL names.
 package main
 
 import (
 	"context"
 	"database/sql"
-	"errors"
 	"fmt"
 	"io"
 	"os"
+	"strings"
 	"time"
-
-	"github.com/lib/pq"
 
 	"github.com/lockkit/lockkit/backend"
 	"github.com/lockkit/lockkit/backend/memory"
+	mysqlbackend "github.com/lockkit/lockkit/backend/mysql"
 	sqlbackend "github.com/lockkit/lockkit/backend/sql"
 )
 
@@ -34,24 +33,29 @@ func main() {
 
 func run(out io.Writer, dsn string) error {
 	t := tour{out: out}
-	if dsn == "" {
-		t.say("Running on the in-memory fake. Set DATABASE_URL to use PostgreSQL.")
+	var err error
+	switch {
+	case dsn == "":
+		t.say("Running on the in-memory fake. Set DATABASE_URL to use PostgreSQL or MySQL.")
 		fake := memory.New()
 		t.backend, t.db = fake, fake.OpenDB(nil)
-	} else {
+	case strings.HasPrefix(dsn, "mysql://"):
+		t.say("Running on MySQL.")
+		t.db, err = openMySQL(dsn)
+		t.backend = mysqlbackend.New(t.db) // of the code that uses lockkit, only this line differs
+	default:
 		t.say("Running on PostgreSQL.")
-		connector, err := pq.NewConnector(dsn)
-		if err != nil { // its text may quote the password
-			return errors.New("DATABASE_URL is not a URL or key=value string that lib/pq accepts")
-		}
-		t.db = sql.OpenDB(connector)
+		t.db, err = openPostgres(dsn)
 		t.backend = sqlbackend.New(t.db)
+	}
+	if err != nil {
+		return err
 	}
 	defer t.db.Close()
 
 	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
 	defer cancel()
-	for _, job := range []func(context.Context) error{t.runOnce, t.oneScheduler, t.serialQueue} {
+	for _, job := range []func(context.Context) error{t.runOnce, t.oneScheduler, t.serialQueue, t.migrateOnce} {
 		if err := job(ctx); err != nil {
 			return err
 		}

@@ -9,7 +9,7 @@ import (
 )
 
 func (t tour) runOnce(ctx context.Context) error {
-	t.say("\n1. A job that must not run twice")
+	t.say("\n1. A job that must not run twice: a lock that ends at release, or with its lease")
 	locker, err := advisory.New(t.backend)
 	if err != nil {
 		return err

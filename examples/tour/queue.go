@@ -11,7 +11,7 @@ import (
 )
 
 func (t tour) serialQueue(ctx context.Context) error {
-	t.say("\n3. A serial queue per task")
+	t.say("\n3. A serial queue per task: a lock that ends with its transaction")
 	locker, err := advisory.New(t.backend)
 	if err != nil {
 		return err

@@ -1,15 +1,19 @@
 package main
 
 import (
+	"net/url"
 	"strings"
 	"sync"
 	"testing"
 
+	"github.com/go-sql-driver/mysql"
+
+	"github.com/lockkit/lockkit/conformance/mysqltest"
 	"github.com/lockkit/lockkit/conformance/pgtest"
 )
 
 var transcript = `
-1. A job that must not run twice
+1. A job that must not run twice: a lock that ends at release, or with its lease
    the first caller holds "test lock"
    a second is refused: lockkit: TryDo "test lock" (key 6441877703087836728): held by another owner
    a different lock is granted
@@ -30,8 +34,10 @@ var transcript = `
    the same code on memory.Never:
    this replica stands by
 
-3. A serial queue per task
-` + strings.Repeat("   workers inside task 1: 1\n     task 2 runs alongside\n", 4)
+3. A serial queue per task: a lock that ends with its transaction
+` + strings.Repeat("   workers inside task 1: 1\n     task 2 runs alongside\n", 4) + `
+4. Replicas that start together migrate one at a time: a lock that ends with its connection
+` + strings.Repeat("   a replica begins\n     and ends\n", 3)
 
 // screen is written by workers that only the database orders, which the race
 // detector cannot see.
@@ -46,22 +52,37 @@ func (s *screen) Write(p []byte) (int, error) {
 	return s.text.Write(p)
 }
 
-func TestTourTellsTheSameStoryOnBothBackends(t *testing.T) {
-	for name, dsn := range map[string]string{"the in-memory fake": "", "PostgreSQL": pgtest.DSN(t)} {
-		var out screen
-		if err := run(&out, dsn); err != nil {
-			t.Fatalf("on %s: %v", name, err)
-		}
-		heading, rest, _ := strings.Cut(out.text.String(), "\n")
-		if !strings.Contains(heading, "Running on "+name) || rest != transcript {
-			t.Errorf("on %s it printed:\n%s\nwant:\n%s", name, out.text.String(), transcript)
-		}
+func mysqlURL(t testing.TB) string {
+	c, err := mysql.ParseDSN(mysqltest.DSN(t))
+	if err != nil {
+		t.Fatal(err)
+	}
+	return (&url.URL{Scheme: "mysql", User: url.UserPassword(c.User, c.Passwd), Host: c.Addr, Path: c.DBName}).String()
+}
+
+func TestTourTellsTheSameStoryOnEveryBackend(t *testing.T) {
+	for name, dsn := range map[string]func(testing.TB) string{
+		"the in-memory fake": func(testing.TB) string { return "" }, "PostgreSQL": pgtest.DSN, "MySQL": mysqlURL,
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			var out screen
+			if err := run(&out, dsn(t)); err != nil {
+				t.Fatal(err)
+			}
+			heading, rest, _ := strings.Cut(out.text.String(), "\n")
+			if !strings.Contains(heading, "Running on "+name) || rest != transcript {
+				t.Errorf("it printed:\n%s\nwant:\n%s", out.text.String(), transcript)
+			}
+		})
 	}
 }
 
 func TestMalformedURLDoesNotShowItsPassword(t *testing.T) {
-	err := run(new(screen), "postgres://app:hunter2@127.0.0.1:port/app")
-	if err == nil || strings.Contains(err.Error(), "hunter2") || !strings.Contains(err.Error(), "DATABASE_URL") {
-		t.Errorf("got %v", err)
+	for _, scheme := range []string{"postgres", "mysql"} {
+		err := run(new(screen), scheme+"://app:hunter2@127.0.0.1:port/app")
+		if err == nil || strings.Contains(err.Error(), "hunter2") || !strings.Contains(err.Error(), "DATABASE_URL") {
+			t.Errorf("%s: got %v", scheme, err)
+		}
 	}
 }
