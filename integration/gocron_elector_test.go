@@ -14,24 +14,20 @@ import (
 	"github.com/lockkit/lockkit/test/testenv"
 )
 
-// cronElector lets the replica that leads run every job.
-type cronElector struct {
-	term atomic.Pointer[context.Context]
-}
+type cronElector struct{ locker *advisory.Locker }
 
-func (e *cronElector) campaign(ctx context.Context, locker *advisory.Locker) error {
-	return locker.Lead(ctx, advisory.Name("cron"), func(term context.Context) error {
-		e.term.Store(&term)
-		<-term.Done()
+func (e cronElector) campaign(ctx context.Context) error {
+	return e.locker.Lead(ctx, advisory.Name("cron"), func(ctx context.Context) error {
+		<-ctx.Done()
 		return nil
 	})
 }
 
-func (e *cronElector) IsLeader(context.Context) error {
-	if term := e.term.Load(); term != nil {
-		return context.Cause(*term)
+func (e cronElector) IsLeader(context.Context) error {
+	if !e.locker.Holds(advisory.Name("cron")) {
+		return errors.New("not the leader")
 	}
-	return errors.New("not the leader")
+	return nil
 }
 
 type candidate struct {
@@ -41,11 +37,11 @@ type candidate struct {
 }
 
 func (s *scene) newCandidate() *candidate {
-	t, c, locker := s.t, new(candidate), s.replica()
+	t, c := s.t, &candidate{cronElector: cronElector{s.replica()}}
 	ctx, cancel := context.WithCancel(t.Context())
 	c.resign = cancel
 	ended := make(chan error)
-	go func() { ended <- c.campaign(ctx, locker) }()
+	go func() { ended <- c.campaign(ctx) }()
 	scheduler := must(gocron.NewScheduler(gocron.WithDistributedElector(c)))
 	must(scheduler.NewJob(gocron.DurationJob(20*time.Millisecond), gocron.NewTask(func() { c.runs.Add(1) })))
 	scheduler.Start()
@@ -80,13 +76,21 @@ func TestGocronElectorKeepsOneLeader(t *testing.T) {
 	s := newScene(t)
 	all := []*candidate{s.newCandidate(), s.newCandidate(), s.newCandidate()}
 
-	term := *awaitLeader(t, all).term.Load()
-	s.terminateHolder()
-	<-term.Done()
-	wantErr(t, context.Cause(term), advisory.ErrLost)
+	first := awaitLeader(t, all)
+	s.evict(advisory.Name("cron"))
+	testenv.Eventually(t, "the leader to learn of its loss", func() bool {
+		// In this order, a successor that is seen has begun before the old leader was asked.
+		succeeded := slices.ContainsFunc(all, func(c *candidate) bool { return c != first && c.leads() })
+		stillLeads := first.leads()
+		if succeeded && stillLeads {
+			t.Fatal("two replicas lead")
+		}
+		return !stillLeads
+	})
 
 	second := awaitLeader(t, all)
 	second.resign()
+	testenv.Eventually(t, "the resignation", func() bool { return !second.leads() })
 	if awaitLeader(t, all) == second {
 		t.Error("the leader that resigned still leads")
 	}

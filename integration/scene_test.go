@@ -1,8 +1,10 @@
 package integration
 
 import (
+	"context"
 	"database/sql"
 	"errors"
+	"sync/atomic"
 	"testing"
 
 	"github.com/lockkit/lockkit/advisory"
@@ -38,8 +40,22 @@ func (s *scene) awaitLocks(n int) {
 	testenv.Eventually(s.t, "the number of rows in pg_locks", func() bool { return len(s.locks()) == n })
 }
 
-func (s *scene) terminateHolder() {
-	must(s.db.Exec("SELECT pg_terminate_backend($1, 10000)", s.locks()[0].PID))
+func (s *scene) terminateHolder() { s.terminate(s.locks()[0].PID) }
+
+func (s *scene) terminate(pid int) { must(s.db.Exec("SELECT pg_terminate_backend($1, 10000)", pid)) }
+
+// evict ends the session that holds r, as an operator would.
+func (s *scene) evict(r advisory.Request) {
+	s.terminate(must(s.replica().Inspect(s.t.Context(), r))[0].PID)
+}
+
+// waitingReplica is a replica that counts the calls that had to wait.
+func (s *scene) waitingReplica(waits *atomic.Int32) *advisory.Locker {
+	return s.replica(advisory.WithObserver(func(_ context.Context, e advisory.Event) {
+		if e.Kind == advisory.Waiting {
+			waits.Add(1)
+		}
+	}))
 }
 
 func newLocker(t *testing.T, b backend.Backend, opts ...advisory.Option) *advisory.Locker {
