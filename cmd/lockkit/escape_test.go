@@ -71,7 +71,7 @@ func TestApplicationNamesCannotDriveTheTerminal(t *testing.T) {
 	s.dsn = s.rewrite(placeholder, sent)
 
 	wantHarmless(t, s.start("ls").exits(0).stdout.String(), 2)
-	wantHarmless(t, s.start("ls", "--json").exits(0).stdout.String(), 9)
+	wantHarmless(t, s.start("ls", "--json").exits(0).stdout.String(), 10)
 	if got := s.rows()[0].Application; got != escapes+"\ufffd" {
 		t.Errorf("JSON decodes to %q, want the server's text", got)
 	}
