@@ -5,135 +5,144 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
-	"strings"
 	"testing"
 
 	"github.com/lockkit/lockkit/advisory"
 )
 
-const trySQL = `SELECT pg_try_advisory_lock($1)`
-
-func BenchmarkTryLock(b *testing.B) {
-	for _, goroutines := range []int{1, 64} {
-		names, keys := named("job", goroutines)
-		run(b, fmt.Sprint("free,goroutines=", goroutines), func(r rig) {
-			locker := r.locker()
-			race(r.B, goroutines, func(g int) error {
-				lock, err := locker.TryLock(ctx, advisory.Name(names[g]))
-				if err != nil {
-					return err
-				}
-				return lock.Unlock()
-			}, tuned(r, r.dedicated(goroutines), keys, trySQL, unlockSQL))
-		})
-		run(b, fmt.Sprint("busy,goroutines=", goroutines), func(r rig) {
-			r.hold(r.locker(), advisory.Name(names...))
-			locker := r.locker()
-			race(r.B, goroutines, func(g int) error {
-				_, err := locker.TryLock(ctx, advisory.Name(names[g]))
-				return wantBusy(err)
-			}, tuned(r, r.dedicated(goroutines), keys, trySQL))
-		})
+// BenchmarkCalls has the calls that BenchmarkCore leaves out.
+func BenchmarkCalls(b *testing.B) {
+	for _, goroutines := range []int{1, 24} {
+		fencing(b, goroutines)
+		sessionLevel(b, goroutines)
 	}
-}
-
-func BenchmarkShared(b *testing.B) {
-	for _, w := range []workload{{1, 1}, {8, 1}, {64, 1}, {64, 64}} {
-		run(b, w.String(), func(r rig) {
-			locker := r.locker()
-			names, keys := named("config", w.keys)
-			race(r.B, w.goroutines, func(g int) error { return locker.Do(ctx, advisory.Name(names[g%w.keys]).Shared(), nothing) },
-				tuned(r, r.dedicated(w.goroutines), keys, `SELECT pg_advisory_lock_shared($1)`, `SELECT pg_advisory_unlock_shared($1)`))
-		})
+	for _, size := range []int{1, 300} {
+		onCallersConnection(b, size)
+		questions(b, size)
 	}
-}
-
-func BenchmarkSession(b *testing.B) {
-	run(b, "goroutines=1", func(r rig) {
+	manyKeys(b, 10)
+	run(b, "Ping", func(r rig) {
+		locker := r.locker()
+		race(r.B, 1, func(int) error { return locker.Ping(ctx) }, tuned(r, r.dedicated(1), []int64{1}, trySQL, heldSQL, unlockSQL))
+	})
+	run(b, "Session", func(r rig) {
 		session, err := r.locker().Session(ctx)
 		r.must(err)
 		names, keys := named("job", 1)
 		race(r.B, 1, func(int) error {
-			return errors.Join(session.Lock(ctx, advisory.Name(names[0])), session.Unlock(advisory.Name(names[0])))
+			return errors.Join(session.Lock(ctx, advisory.Name(names...)), session.Unlock(advisory.Name(names...)))
 		}, tuned(r, r.dedicated(1), keys, lockSQL, unlockSQL))
 	})
 }
 
-// A Lead that wins at once, with an observer, is all the optional parts of the path together.
-func BenchmarkLeadObserved(b *testing.B) {
-	run(b, "goroutines=1", func(r rig) {
-		locker := r.locker(advisory.WithObserver(func(context.Context, advisory.Event) {}))
-		names, keys := named("leader", 1)
-		race(r.B, 1, func(int) error { return locker.Lead(ctx, advisory.Name(names[0]), nothing) },
-			tuned(r, r.dedicated(1), keys, lockSQL, unlockSQL))
+func fencing(b *testing.B, goroutines int) {
+	names, keys := named("job", goroutines)
+	// The baseline gives the same guarantee: a shared lock in the transaction, then a round trip on the holder's session.
+	run(b, fmt.Sprint("Guard,goroutines=", goroutines), func(r rig) {
+		db, locker, holders := r.pool(), r.locker(), r.dedicated(goroutines)
+		insert := r.ledger(db)
+		var locks []*advisory.Lock
+		for _, name := range names {
+			locks = append(locks, r.hold(locker, advisory.Name(name)))
+		}
+		race(r.B, goroutines, func(g int) error {
+			return inTx(ctx, db, func(_ context.Context, tx *sql.Tx) error { return advisory.Guard(locks[g].Context(), tx) }, insert)
+		}, rival{"literal", func(g int) error {
+			return inTx(ctx, db, execStep(spliced(`SELECT pg_advisory_xact_lock_shared($1)`, g)),
+				func(ctx context.Context, _ *sql.Tx) error { return holders[g].PingContext(ctx) }, insert)
+		}})
+	})
+	run(b, fmt.Sprint("Token,goroutines=", goroutines), func(r rig) {
+		locker := r.locker()
+		race(r.B, goroutines, func(g int) error {
+			return locker.Do(ctx, advisory.Name(names[g]), func(ctx context.Context) error {
+				_, err := advisory.Token(ctx)
+				return err
+			})
+		}, tuned(r, r.dedicated(goroutines), keys, lockSQL+`, clock_timestamp()`, unlockSQL))
 	})
 }
 
-func arrayOf(keys []int64) []string {
-	return []string{"{" + strings.ReplaceAll(strings.Trim(fmt.Sprint(keys), "[]"), " ", ",") + "}"}
-}
-
-// The baselines take the whole array in one statement too.
-func BenchmarkRequestSize(b *testing.B) {
-	const unlockAll = `SELECT count(pg_advisory_unlock(k)) FROM unnest($1::int8[]) AS k`
-	for _, size := range []int{10, 1000} {
-		names, keys := named("row", size)
-		run(b, fmt.Sprint("Do,keys=", size), func(r rig) {
+func sessionLevel(b *testing.B, goroutines int) {
+	names, keys := named("job", goroutines)
+	run(b, fmt.Sprint("TryLock,busy,goroutines=", goroutines), func(r rig) {
+		r.hold(r.locker(), advisory.Name(names...))
+		locker := r.locker()
+		race(r.B, goroutines, func(g int) error {
+			if _, err := locker.TryLock(ctx, advisory.Name(names[g])); !errors.Is(err, advisory.ErrBusy) {
+				return errors.Join(errors.New("the lock was not reported busy"), err)
+			}
+			return nil
+		}, tuned(r, r.dedicated(goroutines), keys, trySQL))
+	})
+	run(b, fmt.Sprint("Shared,goroutines=", goroutines), func(r rig) {
+		locker := r.locker()
+		race(r.B, goroutines, func(int) error { return locker.Do(ctx, advisory.Name(names[0]).Shared(), nothing) },
+			tuned(r, r.dedicated(goroutines), keys[:1], `SELECT pg_advisory_lock_shared($1)`, `SELECT pg_advisory_unlock_shared($1)`))
+	})
+	// The baseline is given its slot, so it does no searching.
+	for _, slots := range []int{4, 1000} {
+		run(b, fmt.Sprintf("Slot,goroutines=%d,slots=%d", goroutines, slots), func(r rig) {
 			locker := r.locker()
-			race(r.B, 1, func(int) error { return locker.Do(ctx, advisory.Name(names...), nothing) },
-				tuned(r, r.dedicated(1), arrayOf(keys), `SELECT count(pg_advisory_lock(k)) FROM unnest($1::int8[]) AS k`, unlockAll))
-		})
-		run(b, fmt.Sprint("TryEach,keys=", size), func(r rig) {
-			locker := r.locker()
-			race(r.B, 1, func(int) error {
-				locks, err := locker.TryEach(ctx, advisory.Name(names...))
-				return errors.Join(err, advisory.UnlockAll(locks...))
-			}, tuned(r, r.dedicated(1), arrayOf(keys), `SELECT array_agg(k) FROM unnest($1::int8[]) AS k WHERE pg_try_advisory_lock(k)`, unlockAll))
-		})
-		run(b, fmt.Sprint("LockTx,keys=", size), func(r rig) {
-			db, locker, array := r.pool(), r.locker(), arrayOf(keys)[0]
-			race(r.B, 1, inTx(db, func(tx *sql.Tx, _ int) error { return locker.LockTx(ctx, tx, advisory.Name(names...)) }),
-				rival{"plain", inTx(db, func(tx *sql.Tx, _ int) error {
-					_, err := tx.ExecContext(ctx, `SELECT count(pg_advisory_xact_lock(k)) FROM unnest($1::int8[]) AS k`, array)
-					return err
-				})})
+			race(r.B, goroutines, func(int) error { return locker.Do(ctx, advisory.Slot("pool", slots), nothing) },
+				tuned(r, r.dedicated(goroutines), keys[:min(slots, goroutines)], lockSQL, unlockSQL))
 		})
 	}
 }
 
-// The baseline is given its slot, so it does no searching.
-func BenchmarkSlot(b *testing.B) {
-	for _, w := range []workload{{1, 4}, {60, 4}, {1, 1000}, {60, 1000}} {
-		run(b, fmt.Sprintf("goroutines=%d,slots=%d", w.goroutines, w.keys), func(r rig) {
-			locker := r.locker()
-			_, keys := named("slot", w.keys)
-			race(r.B, w.goroutines, func(int) error { return locker.Do(ctx, advisory.Slot("pool", w.keys), nothing) },
-				tuned(r, r.dedicated(w.goroutines), keys, lockSQL, unlockSQL))
-		})
+func onCallersConnection(b *testing.B, size int) {
+	names, keys := named("row", size)
+	lock, unlock, lockTx, arg := lockSQL, unlockSQL, `SELECT pg_advisory_xact_lock($1)`, fmt.Sprint(keys[0])
+	if size > 1 {
+		lock, unlock, lockTx, arg = lockAllSQL, unlockAllSQL, `SELECT count(pg_advisory_xact_lock(k)) FROM unnest($1::int8[]) AS k`, arrayOf(keys)[0]
 	}
+	run(b, fmt.Sprint("DoConn,request=", size), func(r rig) {
+		db, locker := r.pool(), r.locker()
+		race(r.B, 1, func(int) error {
+			return locker.DoConn(ctx, db, advisory.Name(names...), func(context.Context, *sql.Conn) error { return nil })
+		}, borrowing(db, lock, unlock, arg)...)
+	})
+	run(b, fmt.Sprint("LockConn,request=", size), func(r rig) {
+		db, locker := r.pool(), r.locker()
+		conn, err := db.Conn(ctx)
+		r.must(err)
+		defer conn.Close()
+		race(r.B, 1, func(int) error {
+			held, err := locker.LockConn(ctx, db, conn, advisory.Name(names...))
+			if err != nil {
+				return err
+			}
+			return held.Unlock()
+		}, tuned(r, r.dedicated(1), []string{arg}, lock, unlock))
+	})
+	run(b, fmt.Sprint("LockTx,request=", size), func(r rig) {
+		db, locker := r.pool(), r.locker()
+		insert := r.ledger(db)
+		race(r.B, 1, func(int) error {
+			return inTx(ctx, db, func(ctx context.Context, tx *sql.Tx) error { return locker.LockTx(ctx, tx, advisory.Name(names...)) }, insert)
+		}, transactions(r, db, insert, lockTx, arg)...)
+	})
 }
 
-func BenchmarkInspection(b *testing.B) {
-	const advisoryHere = ` FROM pg_locks LEFT JOIN pg_stat_activity USING (pid) WHERE locktype = 'advisory'
-		AND database = (SELECT oid FROM pg_database WHERE datname = current_database())`
-	for _, size := range []int{1, 3000} {
-		names, keys := named("held", size)
-		run(b, fmt.Sprint("Held,held=", size), func(r rig) {
+// questions asks about one key, of a Locker that holds size.
+func questions(b *testing.B, size int) {
+	names, keys := named("held", size)
+	for _, q := range []struct {
+		name string
+		ask  func(*advisory.Locker, advisory.Request) (bool, error)
+	}{
+		{"Holds", func(l *advisory.Locker, r advisory.Request) (bool, error) { return l.Holds(r), nil }},
+		{"Held", func(l *advisory.Locker, r advisory.Request) (bool, error) { return l.Held(ctx, r) }},
+	} {
+		run(b, fmt.Sprint(q.name, ",held=", size), func(r rig) {
 			locker := r.locker()
-			r.hold(r.locker(), advisory.Name(names...))
+			r.hold(locker, advisory.Name(names...))
 			race(r.B, 1, func(int) error {
-				_, err := locker.Held(ctx, advisory.Name(names[0]))
-				return err
-			}, tuned(r, r.dedicated(1), keys, `SELECT granted`+advisoryHere+` AND (classid::int8 << 32 | objid::int8) = $1`))
-		})
-		run(b, fmt.Sprint("Inspect,held=", size), func(r rig) {
-			locker := r.locker()
-			r.hold(r.locker(), advisory.Name(names...))
-			race(r.B, 1, func(int) error {
-				_, err := locker.Inspect(ctx)
-				return err
-			}, tuned(r, r.dedicated(1), keys, `SELECT classid, objid, objsubid, mode, granted, pid, application_name, waitstart`+
-				advisoryHere+` AND $1::int8 IS NOT NULL`))
+				if held, err := q.ask(locker, advisory.Name(names[0])); !held {
+					return errors.Join(errors.New("the lock was not reported held"), err)
+				}
+				return nil
+			}, tuned(r, r.dedicated(1), keys, heldSQL))
 		})
 	}
 }

@@ -29,7 +29,11 @@ func contend(args []string) error {
 	if err != nil {
 		return err
 	}
-	locker, err := advisory.New(sqlbackend.New(db))
+	lockerDB, err := sql.Open(args[0], args[2])
+	if err != nil {
+		return err
+	}
+	locker, err := advisory.New(sqlbackend.New(lockerDB))
 	if err != nil {
 		return err
 	}
@@ -107,7 +111,7 @@ func BenchmarkHandoff(b *testing.B) {
 	run(b, "processes=3", func(r rig) {
 		var children []*testenv.Child
 		for range 3 {
-			children = append(children, testenv.StartChild(r, "contender", r.driver, r.dsn))
+			children = append(children, testenv.StartChild(r, "contender", r.driver, r.dsn, cmp.Or(r.lockerDSN, r.dsn)))
 		}
 		var ours, theirs, medians []float64
 		for range *turns {

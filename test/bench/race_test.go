@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"cmp"
 	"flag"
 	"slices"
 	"sync"
@@ -11,7 +12,7 @@ import (
 
 var (
 	turns    = flag.Int("turns", 9, "how often each contender is timed")
-	turnTime = flag.Duration("turn", 150*time.Millisecond, "how long each contender is timed for")
+	turnTime = flag.Duration("turn", 200*time.Millisecond, "how long each contender is timed for")
 )
 
 // cycle is one unit of work by goroutine g.
@@ -49,32 +50,55 @@ func rate(b *testing.B, goroutines int, d time.Duration, c cycle) float64 {
 	return float64(total.Load()) / time.Since(began).Seconds()
 }
 
-// race times ours against rivals, and returns the median ratio to the first.
-func race(b *testing.B, goroutines int, ours cycle, rivals ...rival) float64 {
-	timed := func(c cycle) float64 {
+// race compares how many cycles goroutines get through, flat out.
+func race(b *testing.B, goroutines int, ours cycle, rivals ...rival) {
+	compare(b, ours, rivals, func(c cycle) float64 {
 		rate(b, goroutines, *turnTime/5, c) // warm up
 		return rate(b, goroutines, *turnTime, c)
-	}
-	var rates []float64
-	ratios := make([][]float64, len(rivals))
-	for turn := range *turns {
-		rates = append(rates, timed(ours))
-		for i, r := range rivals {
-			ratios[i] = append(ratios[i], rates[turn]/timed(r.cycle))
-		}
-	}
-	report(b, percentile(rates, 50), "cycles/s")
-	for i, r := range rivals[1:] {
-		report(b, percentile(ratios[i+1], 50), "x-"+r.name)
-	}
-	return reportRatios(b, ratios[0], "x-"+rivals[0].name)
+	})
 }
 
-func reportRatios(b *testing.B, ratios []float64, unit string) (median float64) {
+// stroll compares the speed of single cycles, ten a second at most.
+func stroll(b *testing.B, ours cycle, rivals ...rival) {
+	compare(b, ours, rivals, func(c cycle) float64 {
+		speeds := make([]float64, 3)
+		for i := range speeds {
+			time.Sleep(100 * time.Millisecond)
+			began := time.Now()
+			if err := c(0); err != nil {
+				b.Fatal(err)
+			}
+			speeds[i] = 1 / time.Since(began).Seconds()
+		}
+		return percentile(speeds, 50)
+	})
+}
+
+// compare takes each contender's speed in turn, and reports ours as a multiple
+// of the fastest rival's, and of each rival's if there are several.
+func compare(b *testing.B, ours cycle, rivals []rival, speedOf func(cycle) float64) {
+	var speeds []float64
+	ratios := make([][]float64, len(rivals))
+	for turn := range *turns {
+		speeds = append(speeds, speedOf(ours))
+		for i, r := range rivals {
+			ratios[i] = append(ratios[i], speeds[turn]/speedOf(r.cycle))
+		}
+	}
+	report(b, percentile(speeds, 50), "cycles/s")
+	toBest := slices.MinFunc(ratios, func(x, y []float64) int { return cmp.Compare(percentile(x, 50), percentile(y, 50)) })
+	reportRatios(b, toBest, "x-best")
+	if len(rivals) > 1 {
+		for i, r := range rivals {
+			report(b, percentile(ratios[i], 50), "x-"+r.name)
+		}
+	}
+}
+
+func reportRatios(b *testing.B, ratios []float64, unit string) {
 	report(b, percentile(ratios, 50), unit)
 	report(b, slices.Min(ratios), unit+"-min")
 	report(b, slices.Max(ratios), unit+"-max")
-	return percentile(ratios, 50)
 }
 
 func report(b *testing.B, value float64, unit string) {

@@ -1,11 +1,12 @@
 package bench
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
-	"errors"
 	"fmt"
 	"testing"
+	"time"
 
 	"github.com/lockkit/lockkit/advisory"
 	sqlbackend "github.com/lockkit/lockkit/backend/sql"
@@ -21,13 +22,51 @@ var ctx = context.Background()
 type rig struct {
 	*testing.B
 	driver, dsn string
+	// lockerDSN, unless empty, replaces dsn for the Locker's own connections.
+	lockerDSN string
 }
 
-func run(b *testing.B, name string, bench func(r rig)) {
+func onEachDriver(b *testing.B, name string, bench func(r rig)) {
 	for _, driver := range testenv.Drivers {
-		b.Run(name+"/"+driver, func(b *testing.B) { bench(rig{b, driver, pgtest.DSN(b)}) })
+		b.Run(name+"/"+driver, func(b *testing.B) { bench(rig{B: b, driver: driver, dsn: pgtest.DSN(b)}) })
 	}
 }
+
+// settings are the surroundings in which each comparison is made.
+var settings = []struct {
+	name    string
+	arrange func(*rig)
+}{
+	{"direct", func(*rig) {}},
+	// Hand-written session locks are safe only in session mode.
+	{"pooler", func(r *rig) {
+		r.lockerDSN = testenv.StartPgBouncer(r, r.dsn, testenv.TransactionMode)
+		r.dsn = testenv.StartPgBouncer(r, r.dsn, testenv.SessionMode, "default_pool_size=300", "max_client_conn=300")
+	}},
+	{"delay", func(r *rig) {
+		proxy := testenv.StartProxy(r, r.dsn)
+		proxy.SetDelay(time.Millisecond)
+		r.dsn = proxy.DSN()
+	}},
+	{"crowded", func(r *rig) {
+		_, err := r.dedicated(1)[0].ExecContext(ctx, `SELECT pg_advisory_lock(0, k) FROM generate_series(1, 5000) AS k`)
+		r.must(err)
+	}},
+}
+
+// run makes the benchmarks setting/name/driver.
+func run(b *testing.B, name string, bench func(r rig)) {
+	for _, setting := range settings {
+		onEachDriver(b, setting.name+"/"+name, func(r rig) {
+			setting.arrange(&r)
+			bench(r)
+		})
+	}
+}
+
+type workload struct{ goroutines, keys int }
+
+func (w workload) String() string { return fmt.Sprintf("goroutines=%d,keys=%d", w.goroutines, w.keys) }
 
 func (r rig) must(err error) {
 	r.Helper()
@@ -42,10 +81,13 @@ func (r rig) pool() *sql.DB {
 	return db
 }
 
-func (r rig) locker(opts ...advisory.Option) *advisory.Locker { return r.lockerOn(r.pool(), opts...) }
+func (r rig) locker() *advisory.Locker {
+	r.dsn = cmp.Or(r.lockerDSN, r.dsn)
+	return r.lockerOn(r.pool())
+}
 
-func (r rig) lockerOn(db *sql.DB, opts ...advisory.Option) *advisory.Locker {
-	locker, err := advisory.New(sqlbackend.New(db), opts...)
+func (r rig) lockerOn(db *sql.DB) *advisory.Locker {
+	locker, err := advisory.New(sqlbackend.New(db))
 	r.must(err)
 	r.Cleanup(func() { r.must(locker.Close()) })
 	return locker
@@ -69,43 +111,6 @@ func (r rig) dedicated(n int) []*sql.Conn {
 	return conns
 }
 
-// tuned runs statements in turn, prepared, on a connection for each goroutine.
-func tuned[Arg int64 | string](r rig, conns []*sql.Conn, args []Arg, statements ...string) rival {
-	prepared := make([][]*sql.Stmt, len(conns))
-	for g, conn := range conns {
-		for _, statement := range statements {
-			stmt, err := conn.PrepareContext(ctx, statement)
-			r.must(err)
-			prepared[g] = append(prepared[g], stmt)
-		}
-	}
-	return rival{"tuned", func(g int) error {
-		for _, stmt := range prepared[g] {
-			if _, err := stmt.ExecContext(ctx, args[g%len(args)]); err != nil {
-				return err
-			}
-		}
-		return nil
-	}}
-}
-
-// usual is tuned without the preparing.
-func usual(conns []*sql.Conn, keys []int64, statements ...string) rival {
-	return rival{"usual", func(g int) error {
-		for _, statement := range statements {
-			if _, err := conns[g].ExecContext(ctx, statement, keys[g%len(keys)]); err != nil {
-				return err
-			}
-		}
-		return nil
-	}}
-}
-
-const (
-	lockSQL   = `SELECT pg_advisory_lock($1)`
-	unlockSQL = `SELECT pg_advisory_unlock($1)`
-)
-
 func named(prefix string, n int) (names []string, keys []int64) {
 	for i := range n {
 		name := fmt.Sprint(prefix, ":", i)
@@ -120,10 +125,3 @@ func do(locker *advisory.Locker, names []string) cycle {
 }
 
 func nothing(context.Context) error { return nil }
-
-func wantBusy(err error) error {
-	if errors.Is(err, advisory.ErrBusy) {
-		return nil
-	}
-	return errors.Join(errors.New("the lock was not reported busy"), err)
-}
