@@ -148,3 +148,142 @@ func ExampleLocker_TryEach() {
 	// claimed shard:2
 	// <nil> <nil>
 }
+
+func ExampleLocker_Lock() {
+	locker, _ := newLocker()
+	defer locker.Close()
+
+	lock, err := locker.Lock(context.Background(), advisory.Name("import"))
+	if err != nil {
+		fmt.Println(err)
+		return
+	}
+	fmt.Println(locker.Holds(advisory.Name("import")), lock.Context().Err())
+	fmt.Println(lock.Unlock(), lock.Context().Err())
+	// Output:
+	// true <nil>
+	// <nil> context canceled
+}
+
+func ExampleLocker_LockTx() {
+	locker, fake := newLocker()
+	defer locker.Close()
+	db, ctx := fake.OpenDB(nil), context.Background()
+	defer db.Close()
+
+	tx, err := db.BeginTx(ctx, nil)
+	if err != nil {
+		fmt.Println(err)
+		return
+	}
+	fmt.Println(locker.LockTx(ctx, tx, advisory.Name("account:7")))
+	fmt.Println(locker.Held(ctx, advisory.Name("account:7")))
+	fmt.Println(tx.Commit())
+	fmt.Println(locker.Held(ctx, advisory.Name("account:7")))
+	// Output:
+	// <nil>
+	// true <nil>
+	// <nil>
+	// false <nil>
+}
+
+func ExampleLocker_DoConn() {
+	locker, fake := newLocker()
+	defer locker.Close()
+	db := fake.OpenDB(nil)
+	defer db.Close()
+
+	err := locker.DoConn(context.Background(), db, advisory.Name("migrate"), func(ctx context.Context, conn *sql.Conn) error {
+		_, err := conn.ExecContext(ctx, `CREATE INDEX CONCURRENTLY ON orders (customer)`)
+		return err
+	})
+	fmt.Println(err)
+	// Output: <nil>
+}
+
+func ExampleLocker_LockConn() {
+	locker, fake := newLocker()
+	defer locker.Close()
+	db, ctx := fake.OpenDB(nil), context.Background()
+	defer db.Close()
+
+	conn, err := db.Conn(ctx) // a migration tool would bring this
+	if err != nil {
+		fmt.Println(err)
+		return
+	}
+	defer conn.Close()
+	lock, err := locker.LockConn(ctx, db, conn, advisory.Name("migrate"))
+	if err != nil {
+		fmt.Println(err)
+		return
+	}
+	_, err = conn.ExecContext(lock.Context(), `ALTER TABLE orders ADD note text`)
+	fmt.Println(errors.Join(err, lock.Unlock()))
+	// Output: <nil>
+}
+
+func ExampleGuard() {
+	locker, fake := newLocker()
+	defer locker.Close()
+	db := fake.OpenDB(nil)
+	defer db.Close()
+
+	err := locker.Do(context.Background(), advisory.Name("relay"), func(ctx context.Context) error {
+		tx, err := db.BeginTx(ctx, nil)
+		if err != nil {
+			return err
+		}
+		defer tx.Rollback()
+		if err := advisory.Guard(ctx, tx); err != nil {
+			return err // the lock was lost
+		}
+		if _, err := tx.ExecContext(ctx, `UPDATE outbox SET sent = true`); err != nil {
+			return err
+		}
+		return tx.Commit()
+	})
+	fmt.Println(err)
+	// Output: <nil>
+}
+
+func ExampleToken() {
+	locker, _ := newLocker()
+	defer locker.Close()
+
+	var highest int64 // kept by the other system
+	for range 2 {
+		err := locker.Do(context.Background(), advisory.Name("export"), func(ctx context.Context) error {
+			token, err := advisory.Token(ctx)
+			fmt.Println("accepted:", token > highest)
+			highest = token
+			return err
+		})
+		if err != nil {
+			fmt.Println(err)
+		}
+	}
+	// Output:
+	// accepted: true
+	// accepted: true
+}
+
+func ExampleLocker_Inspect() {
+	locker, fake := newLocker()
+	defer locker.Close()
+	defer fake.Name("scheduler").Hold()() // another process
+
+	entries, err := locker.Inspect(context.Background(), advisory.Name("scheduler"))
+	for _, e := range entries {
+		fmt.Println(e.Name, e.Mode, e.Granted, err)
+	}
+	// Output: scheduler exclusive true <nil>
+}
+
+func ExampleLocker_Ping() {
+	locker, _ := newLocker()
+	defer locker.Close()
+
+	fmt.Println(locker.Ping(context.Background())) // at start-up
+	// Output: <nil>
+}

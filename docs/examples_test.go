@@ -33,7 +33,7 @@ func TestExamplesRunTheirWorkUnderALock(t *testing.T) {
 
 	for name, example := range map[string]func(context.Context, *sql.DB, *advisory.Locker, job) error{
 		"quickStart": quickStart, "skipIfBusy": skipIfBusy, "byHand": byHand, "transfer": transfer,
-		"serializable": serializable, "session": session, "lead": lead, "slots": slots, "shards": shards,
+		"serializable": serializable, "onConnection": onConnection, "lead": lead, "slots": slots, "shards": shards,
 		"cron": cron, "migration": migration, "replaceHashText": replaceHashText, "bothKeys": bothKeys, "inspect": inspect,
 	} {
 		ran := false
@@ -75,8 +75,10 @@ func byHand(ctx context.Context, _ *sql.DB, locker *advisory.Locker, importFiles
 		return err
 	}
 	defer lock.Unlock() // in case of a panic
-	err = importFiles(lock.Context())
-	return errors.Join(err, lock.Unlock())
+	work, stop := context.WithCancel(lock.Context())
+	defer stop()
+	defer context.AfterFunc(ctx, stop)() // stop at shutdown too
+	return errors.Join(importFiles(work), lock.Unlock())
 }
 
 func transfer(ctx context.Context, db *sql.DB, locker *advisory.Locker, checkFunds job) error {
@@ -99,6 +101,9 @@ func serializable(ctx context.Context, db *sql.DB, locker *advisory.Locker, work
 			return err
 		}
 		defer tx.Rollback()
+		if err := advisory.Guard(ctx, tx); err != nil {
+			return err
+		}
 		if err := settle(ctx, tx); err != nil {
 			return err
 		}
@@ -106,18 +111,11 @@ func serializable(ctx context.Context, db *sql.DB, locker *advisory.Locker, work
 	})
 }
 
-func session(ctx context.Context, _ *sql.DB, locker *advisory.Locker, moveFolder job) error {
-	session, err := locker.Session(ctx)
-	if err != nil {
-		return err
-	}
-	defer session.Close()
-	for _, folder := range []string{"/a", "/a/b", "/a"} {
-		if err := session.Lock(ctx, advisory.Name(folder)); err != nil {
-			return err // ErrDeadlock if another Session goes the other way
-		}
-	}
-	return errors.Join(moveFolder(session.Context()), session.Close())
+func onConnection(ctx context.Context, db *sql.DB, locker *advisory.Locker, work job) error {
+	migrate := func(ctx context.Context, _ *sql.Conn) error { return work(ctx) }
+	return locker.DoConn(ctx, db, advisory.Name("migrate"), func(ctx context.Context, conn *sql.Conn) error {
+		return migrate(ctx, conn) // on conn, so no statement can outlive the lock
+	})
 }
 
 func lead(ctx context.Context, _ *sql.DB, locker *advisory.Locker, runScheduler job) error {
