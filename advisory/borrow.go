@@ -174,7 +174,7 @@ func (w *pooledWait) oneRound() (granted bool, err error) {
 	switch {
 	case granted || err != nil || w.left() <= 0:
 		return granted, err
-	case time.Since(began) < slice/2: // this kind of lock only tries
+	case time.Since(began) <= slice/2: // this kind of lock only tries
 		return false, w.pause(0)
 	case last:
 		<-w.ctx.Done()
