@@ -41,15 +41,16 @@ type preparedShape struct {
 	params [maxShape][]part
 }
 
-// run sets results[i] to what steps[i] gave.
+// run sets results[i] to what steps[i] gave. Prepared statements, the hot path,
+// leave out ctx: watching it would make a lock and its release half again as slow.
 func (b *batcher) run(ctx context.Context, steps []step, results []sql.NullInt64) error {
 	switch p := b.statementFor(ctx, steps); {
 	case p == nil || p.stmt == nil:
 		return selectInts(ctx, b.conn, selectSQL(literalColumns(b.names, steps)...), results)
 	case len(steps) <= maxShape:
-		return scanInts(p.stmt.QueryRowContext(ctx, b.arguments(p, steps)...), results)
+		return scanInts(p.stmt.QueryRow(b.arguments(p, steps)...), results)
 	default:
-		return b.runTable(ctx, p.stmt, steps, results)
+		return b.runTable(p.stmt, steps, results)
 	}
 }
 
@@ -115,7 +116,7 @@ func (b *batcher) arguments(p *preparedShape, steps []step) []any {
 	return b.args
 }
 
-func (b *batcher) runTable(ctx context.Context, stmt *sql.Stmt, steps []step, results []sql.NullInt64) error {
+func (b *batcher) runTable(stmt *sql.Stmt, steps []step, results []sql.NullInt64) error {
 	b.json = append(b.json[:0], '[')
 	for _, s := range steps {
 		b.json = strconv.AppendInt(append(b.json, '['), int64(s.action), 10)
@@ -127,7 +128,7 @@ func (b *batcher) runTable(ctx context.Context, stmt *sql.Stmt, steps []step, re
 	}
 	b.json[len(b.json)-1] = ']'
 
-	rows, err := stmt.QueryContext(ctx, string(b.json))
+	rows, err := stmt.Query(string(b.json))
 	if err != nil {
 		return err
 	}

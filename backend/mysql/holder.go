@@ -5,7 +5,6 @@ import (
 	"database/sql"
 	"errors"
 	"slices"
-	"strings"
 
 	"github.com/lockkit/lockkit/backend"
 	"github.com/lockkit/lockkit/keys"
@@ -166,7 +165,5 @@ func scanInts(row interface{ Scan(...any) error }, into []sql.NullInt64) error {
 	}
 	return row.Scan(targets...)
 }
-
-func allSQL(conditions []string) string { return strings.Join(conditions, " AND ") }
 
 func lost(err error) bool { return errors.Is(err, backend.ErrLost) }

@@ -71,7 +71,7 @@ func (c *lentConn) lock(ctx, patient context.Context, opts backend.ConnOptions) 
 	tried := false
 	if c.site = c.backend.lent.Load(); c.site.fresh() {
 		var err error
-		if tried, err = c.try(patient, allSQL([]string{c.site.sameServerSQL, c.site.sameDatabaseSQL, c.site.cleanSQL})); err != nil {
+		if tried, err = c.try(patient, allSQL(c.site.stillFitSQL, c.site.cleanSQL)); err != nil {
 			return false, err
 		}
 	}

@@ -2,6 +2,7 @@ package mysqlbackend
 
 import (
 	"fmt"
+	"strconv"
 	"strings"
 	"time"
 )
@@ -35,7 +36,7 @@ func (a action) expression(name speller, target part) string {
 	case release:
 		return releaseSQL(name(target))
 	case tryShared:
-		return "IF(" + freeOrOwnSQL(name(gate)) + "," + takeReaderSQL(name, "0") + "*IF(" + freeOrOwnSQL(name(gate)) + ",1,-1),0)"
+		return "IF(" + freeOrOwnSQL(name(gate)) + "," + takeReaderSQL(name) + "*IF(" + freeOrOwnSQL(name(gate)) + ",1,-1),0)"
 	case tryAlias:
 		return "GET_LOCK(" + name(gate) + ",0) IS TRUE"
 	case tryUpgrade:
@@ -59,11 +60,11 @@ func takeGateSQL(name speller, unread func() string) string {
 		" THEN 1 ELSE " + releaseSQL(name(gate)) + "-1 END"
 }
 
-// takeReaderSQL gives 1 more than the first reader name that it can take, or else otherwise.
-func takeReaderSQL(name speller, otherwise string) string {
+// takeReaderSQL gives 1 more than the first reader name that it can take, or 0.
+func takeReaderSQL(name speller) string {
 	return "CASE" + eachReader("", func(p part) string {
-		return fmt.Sprintf(" WHEN GET_LOCK(%s,0) THEN %d", name(p), p+1)
-	}) + " ELSE " + otherwise + " END"
+		return " WHEN GET_LOCK(" + name(p) + ",0) THEN " + strconv.Itoa(int(p)+1)
+	}) + " ELSE 0 END"
 }
 
 func releaseSQL(name string) string { return "RELEASE_LOCK(" + name + ")" }

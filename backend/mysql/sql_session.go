@@ -10,7 +10,10 @@ import (
 const inUseName = "CONCAT('" + namespace + "use:',CONNECTION_ID())"
 
 // MariaDB 12 has words where others have numbers.
-const writableSQL = "CONCAT(@@global.read_only) IN ('0','OFF') AND CONCAT(@@global.innodb_read_only) IN ('0','OFF')"
+const (
+	notReadOnlySQL = "CONCAT(@@global.read_only) IN ('0','OFF')"
+	writableSQL    = notReadOnlySQL + " AND CONCAT(@@global.innodb_read_only) IN ('0','OFF')"
+)
 
 // cleanSQL is true unless the connection holds a name that a lock may need.
 // The server would grant that again, and so to a second owner.
@@ -22,11 +25,13 @@ func cleanSQL(a aliases) string {
 	return sql
 }
 
+func allSQL(conditions ...string) string { return strings.Join(conditions, " AND ") }
+
 // providedSQL is value if every condition holds, and otherwise fails the
 // statement with codeOutOfRange. That lets a SET, which returns nothing, give an
 // answer and so saves a round trip. Evaluation stops at the first that is false.
 func providedSQL(value string, conditions ...string) string {
-	return "IF(~0+((" + strings.Join(conditions, " AND ") + ") IS NOT TRUE)," + value + ",0)"
+	return "IF(~0+((" + allSQL(conditions...) + ") IS NOT TRUE)," + value + ",0)"
 }
 
 const savedTimeout = "@lockkit_wait_timeout"

@@ -17,11 +17,12 @@ type server struct {
 	run string
 	// sameServerSQL is true on a connection to this run while it is writable.
 	sameServerSQL string
-	// database is the connection's, which sameDatabaseSQL checks. It has
-	// strayed if USE was ever run on it.
-	database        database
-	sameDatabaseSQL string
-	strayed         bool
+	// stillFitSQL is cheaper, and also checks the database. It is for locks that
+	// guard work on their own connection, where the server's name does not matter.
+	stillFitSQL string
+	// database is the connection's. It has strayed if USE was ever run on it.
+	database database
+	strayed  bool
 
 	// surveyed is a moment after the server's clock read clockMicros.
 	surveyed    time.Time
@@ -40,9 +41,11 @@ func (s *server) clock(t time.Time) int64 { return s.clockMicros + t.Sub(s.surve
 const (
 	// UUID_SHORT is the server's start time plus a counter, and far cheaper than
 	// Uptime. The counter overflows into the time, so this can change needlessly.
-	fingerprintSQL = "HEX(CONCAT_WS('/',@@global.hostname,@@global.port,UUID_SHORT()>>24))"
+	startSQL = "UUID_SHORT()>>24"
+	hostSQL  = "HEX(CONCAT(@@global.hostname,':',@@global.port))"
 	// The server may find a database by any case, and then reports it as typed.
-	databaseSQL = "HEX(IF(@@global.lower_case_table_names,LOWER(DATABASE()),DATABASE()))"
+	databaseSQL      = "HEX(IF(@@global.lower_case_table_names,LOWER(DATABASE()),DATABASE()))"
+	typedDatabaseSQL = "HEX(DATABASE())"
 	// narrowSQL is true if a literal is its ASCII bytes, which MariaDB takes for the name.
 	narrowSQL = "LENGTH('a')=1"
 )
@@ -108,15 +111,15 @@ func dialectOf(version string) (*dialect, error) {
 
 func (s *server) readIdentity(ctx context.Context, conn *sql.Conn) error {
 	var (
-		writable    bool
-		fingerprint string
-		databaseHex sql.NullString
+		writable          bool
+		start             uint64
+		host, name, typed hexText
 	)
 	// Uptime and UNIX_TIMESTAMP both count from the statement's start, so their difference is exact.
 	run := "CONCAT(CONVERT(CONCAT(@@global.hostname,':',@@global.port) USING ascii),' #',@@global.server_id,' started ',UNIX_TIMESTAMP()-CAST(" +
 		s.dialect.statusSQL("UPTIME") + " AS SIGNED))"
-	statement := s.dialect.selectInUTC + strings.Join([]string{writableSQL, fingerprintSQL, databaseSQL, run, s.dialect.replicasSQL, clockSQL}, ",") + " LIMIT 1"
-	err := conn.QueryRowContext(ctx, statement).Scan(&writable, &fingerprint, &databaseHex, &s.run, &s.replicas, &s.clockMicros)
+	statement := s.dialect.selectInUTC + strings.Join([]string{writableSQL, startSQL, hostSQL, databaseSQL, typedDatabaseSQL, run, s.dialect.replicasSQL, clockSQL}, ",") + " LIMIT 1"
+	err := conn.QueryRowContext(ctx, statement).Scan(&writable, &start, &host, &name, &typed, &s.run, &s.replicas, &s.clockMicros)
 	s.surveyed = time.Now()
 	switch {
 	case err != nil:
@@ -124,18 +127,30 @@ func (s *server) readIdentity(ctx context.Context, conn *sql.Conn) error {
 	case !writable:
 		return errReadOnly
 	}
-	// Decoding also proves that the server's text is safe in a literal.
-	name, nameErr := hex.DecodeString(databaseHex.String)
-	if _, err := hex.DecodeString(fingerprint); err != nil || nameErr != nil {
-		return errNotMySQL
-	}
 	s.database = database(name)
-	s.sameServerSQL = allSQL([]string{narrowSQL, fingerprintSQL + "='" + fingerprint + "'", writableSQL})
-	s.sameDatabaseSQL = "DATABASE() IS NULL"
-	if databaseHex.Valid {
-		s.sameDatabaseSQL = databaseSQL + "='" + databaseHex.String + "'"
-	}
+	sameStart := fmt.Sprintf("%s=%d", startSQL, start)
+	s.sameServerSQL = allSQL(narrowSQL, sameStart, hostSQL+host.equalsSQL(), writableSQL)
+	s.stillFitSQL = allSQL(narrowSQL, sameStart, typedDatabaseSQL+typed.equalsSQL(), notReadOnlySQL)
 	return nil
+}
+
+// hexText is text that travels through HEX, where no character set can alter it. NULL is empty.
+type hexText []byte
+
+// Scan implements [sql.Scanner].
+func (h *hexText) Scan(value any) (err error) {
+	var digits sql.NullString
+	if err = digits.Scan(value); err == nil {
+		*h, err = hex.DecodeString(digits.String)
+	}
+	return err
+}
+
+func (h hexText) equalsSQL() string {
+	if len(h) == 0 {
+		return " IS NULL"
+	}
+	return fmt.Sprintf("='%X'", []byte(h))
 }
 
 func (s *server) refuseClusters(ctx context.Context, conn *sql.Conn) error {
