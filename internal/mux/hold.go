@@ -182,8 +182,21 @@ func (m *Mux) giveUp(ctx context.Context, cause error, holds ...*Hold) {
 		}
 		m.unenrol(h)
 	}
+	if deadline != 0 || errors.Is(cause, backend.ErrBusy) {
+		deadline = cmp.Or(deadline, f.Now()+acquire.CleanupTime)
+		m.awaitRest(deadline)
+	}
 	if deadline == 0 || f.Now() < deadline {
 		m.pool.awaitUnpinning()
+	}
+}
+
+// awaitRest waits for the links that nobody has a use for any more. Ending a
+// wait takes a second link, which may still be at work when the first is done.
+func (m *Mux) awaitRest(deadline time.Duration) {
+	f, p := m.fleet, &m.pool
+	for m.holds == nil && len(p.carriers) > 0 && !p.stream.flows(f.Now()) && f.Now() < deadline {
+		f.Pause(deadline, p.carriers[0].gone)
 	}
 }
 
