@@ -3,12 +3,14 @@ package advisory
 import (
 	"context"
 	"database/sql"
+	"errors"
 	"slices"
 	"time"
 
 	"github.com/lockkit/lockkit/backend"
 	"github.com/lockkit/lockkit/internal/acquire"
 	"github.com/lockkit/lockkit/internal/contest"
+	"github.com/lockkit/lockkit/internal/detach"
 	"github.com/lockkit/lockkit/internal/turnstile"
 	"github.com/lockkit/lockkit/keys"
 )
@@ -73,6 +75,10 @@ func (c *call) borrow(ctx context.Context, b borrower, db Beginner) (leave func(
 	if c.wait > 0 {
 		granted, err = w.wait()
 	}
+	if errors.Is(err, detach.ErrNoAnswer) && w.turn != nil && !w.turn.Position().Refused {
+		// Those in line have been waiting for the same pool, and would each wait as long again.
+		w.turn.RefuseWaiting(c.locker.terms.Connect / 2)
+	}
 	if !granted && err == nil {
 		err = c.busy()
 	}
@@ -129,13 +135,18 @@ func (w *pooledWait) announce() {
 
 func (w *pooledWait) awaitTurn() error {
 	w.turn = w.locker.borrowers.byKey.Join(w.locks[w.gate()].Key, perKey, w.moved)
-	for !w.turn.Position().Admitted && w.left() > 0 {
+	for {
+		switch at := w.turn.Position(); {
+		case at.Refused:
+			return detach.ErrNoAnswer
+		case at.Admitted || w.left() <= 0:
+			return nil
+		}
 		w.announce()
 		if err := w.sleep(w.left()); err != nil {
 			return err
 		}
 	}
-	return nil
 }
 
 // sleep returns after d, or when the call has moved up at a turnstile.

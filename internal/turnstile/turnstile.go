@@ -4,6 +4,7 @@ package turnstile
 import (
 	"container/list"
 	"sync"
+	"time"
 )
 
 // Turnstiles has a turnstile for each value of K. The zero value is ready, and
@@ -26,7 +27,9 @@ type Ticket[K comparable] struct {
 	key      K
 	line     *line
 	place    *list.Element // nil once it has left
+	joined   time.Time
 	admitted bool
+	refused  bool
 	moved    chan<- struct{}
 }
 
@@ -44,7 +47,7 @@ func (t *Turnstiles[K]) Join(key K, width int, moved chan<- struct{}) *Ticket[K]
 		l = new(line)
 		t.lines[key] = l
 	}
-	ticket := &Ticket[K]{from: t, key: key, line: l}
+	ticket := &Ticket[K]{from: t, key: key, line: l, joined: time.Now()}
 	if l.width, ticket.place = width, l.tickets.PushBack(ticket); l.next == nil {
 		l.next = ticket.place
 	}
@@ -72,6 +75,8 @@ func (t *Ticket[K]) signal() {
 // Position is where a Ticket stands.
 type Position struct {
 	Admitted, First bool
+	// Refused says that another Ticket has told it to give up.
+	Refused bool
 	// Line is how many stand at the turnstile, admitted or not.
 	Line int
 }
@@ -80,7 +85,19 @@ type Position struct {
 func (t *Ticket[K]) Position() Position {
 	t.from.mu.Lock()
 	defer t.from.mu.Unlock()
-	return Position{Admitted: t.admitted, First: t.line.tickets.Front() == t.place, Line: t.line.tickets.Len()}
+	return Position{Admitted: t.admitted, First: t.line.tickets.Front() == t.place, Refused: t.refused, Line: t.line.tickets.Len()}
+}
+
+// RefuseWaiting tells those that have waited at t's turnstile for d or longer to give up.
+func (t *Ticket[K]) RefuseWaiting(d time.Duration) {
+	t.from.mu.Lock()
+	defer t.from.mu.Unlock()
+	for e := t.line.next; e != nil; e = e.Next() {
+		if waiting := e.Value.(*Ticket[K]); time.Since(waiting.joined) >= d {
+			waiting.refused = true
+			waiting.signal()
+		}
+	}
 }
 
 // Leave gives up t's place. It does nothing to a nil Ticket, or a second time.
