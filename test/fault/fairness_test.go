@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -66,7 +67,7 @@ func TestWriterIsServedDespiteAStreamOfReaders(t *testing.T) {
 
 func TestWaiterIsServedAmongPlainClientsThatHoldForASecond(t *testing.T) {
 	t.Parallel()
-	inEachStyle(t, allWaiters, func(s *site, st style) {
+	inEachStyle(t, append([]style{viaLead}, allWaiters...), func(s *site, st style) {
 		// Each rejoins the queue as it releases, so one is always ahead of a newcomer.
 		takeTurns := fmt.Sprintf(`DO $$BEGIN FOR turn IN 1..60 LOOP
 			PERFORM pg_advisory_lock(%[1]d); PERFORM pg_sleep(1); PERFORM pg_advisory_unlock(%[1]d);
@@ -141,4 +142,35 @@ func TestMoreWaitersThanConnectionsAreAllServed(t *testing.T) {
 		s.eventually("every connection to be returned", func() bool { return c.db.Stats().InUse == 0 })
 		s.inTime("returning the connections", idle, 2*time.Second)
 	})
+}
+
+// wantNoStarvation has two processes take each key over and over, until each
+// has had each key several times.
+func (s *site) wantNoStarvation(st style, poolSize, busyKeys int) {
+	const turns, longestWait = 10, 2 * time.Second
+	clients := []client{s.clientWithPool(poolSize), s.clientWithPool(poolSize)}
+	callers := len(clients) * busyKeys
+	var satisfied atomic.Int64
+	s.together(callers, func(ctx context.Context, i int) error {
+		r := key(int64(i / len(clients))).Within(longestWait + slack)
+		for turn := 1; satisfied.Load() < int64(callers); turn++ {
+			if err := st.around(ctx, clients[i%len(clients)], r, func() { time.Sleep(20 * time.Millisecond) }); err != nil {
+				return err
+			}
+			if turn == turns {
+				satisfied.Add(1)
+			}
+		}
+		return nil
+	})
+}
+
+func TestLoadOfBusyKeysStarvesNoProcess(t *testing.T) {
+	t.Parallel()
+	for _, poolSize := range []int{2, 3, 20} {
+		t.Run(fmt.Sprint("pool=", poolSize), func(t *testing.T) {
+			t.Parallel()
+			inEachStyle(t, []style{viaDo, viaDoTx}, func(s *site, st style) { s.wantNoStarvation(st, poolSize, 8**scale) })
+		})
+	}
 }

@@ -133,3 +133,32 @@ func TestInspectionWorksThroughAPooler(t *testing.T) {
 		}
 	})
 }
+
+// throughPoolOfTwenty has each process take each of its keys once, all at the
+// same time, through PgBouncer's default pool. Holders query that pool too.
+func (s *site) throughPoolOfTwenty(st style, processes, keysEach int) {
+	dsn := testenv.StartPgBouncer(s.T, s.dsn, testenv.TransactionMode, "max_client_conn=5000")
+	clients, users := make([]client, processes), make([]poolUser, keysEach)
+	for i := range clients {
+		clients[i] = s.client(dsn)
+	}
+	s.together(processes*keysEach, func(ctx context.Context, i int) error {
+		c, k := clients[i/keysEach], i%keysEach
+		h, err := st.take(ctx, c, key(int64(k)))
+		if err != nil {
+			return err
+		}
+		return errors.Join(users[k].work(ctx, s, c), h.end())
+	})
+	s.awaitNothingLeft()
+}
+
+func TestLoadOfTwiceAsManyProcessesAsAPoolerHasConnections(t *testing.T) {
+	t.Parallel()
+	onEachDriver(t, func(s *site) { s.throughPoolOfTwenty(viaDo, 40**scale, 1) })
+}
+
+func TestLoadOfProcessesOnFourKeysBehindAPooler(t *testing.T) {
+	t.Parallel()
+	onEachDriver(t, func(s *site) { s.throughPoolOfTwenty(viaDo, 6**scale, 4) })
+}
