@@ -35,6 +35,8 @@ type Backend struct {
 	known atomic.Pointer[facts]
 	// These are set once a lock of LockTx, or of LockConn, has been seen in the lock table.
 	txLocksShown, connLocksShown atomic.Bool
+	// defaultTxLimit is half of the lock table or a little less, once a transaction has needed to know.
+	defaultTxLimit atomic.Int64
 }
 
 var _ backend.Backend = (*Backend)(nil)

@@ -3,6 +3,7 @@ package sqlbackend
 import (
 	"fmt"
 	"math"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -23,57 +24,60 @@ type txCall struct {
 	backend.TxOptions
 	// unproven is true until a transaction lock has been seen in the lock table.
 	unproven bool
+	// surelyFits is a count of locks that is known to be within the limit.
+	surelyFits int
 }
 
-// txCount is the setting that counts a transaction's locks, and so is undone
-// with them by a rollback to a savepoint. A lock that is taken twice counts
-// twice, until recountSQL corrects that.
-const txCount = "lockkit.locks"
+// txTally is the setting that has a character for each of a transaction's locks,
+// which costs the server less than arithmetic on a text. A rollback to a
+// savepoint undoes it with the locks. It runs ahead of them when a lock is busy
+// or is taken twice, until recountSQL corrects it.
+const txTally = "lockkit.tally"
 
 var (
-	txCountSQL = counterSQL(txCount)
+	tallySQL = catalog + "current_setting('" + txTally + "', true)"
 	// READ UNCOMMITTED is READ COMMITTED under another name.
-	oldSnapshotSQL   = qualify(`NOT @starts_with(` + settingSQL("transaction_isolation") + `, 'read')`)
-	halfOfTableSQL   = qualify(`((` + lockTableSQL + `) @/ 2)`)
-	plusSQL, overSQL = qualify(` @+ `), qualify(` @> `)
+	oldSnapshotSQL = qualify(`NOT @starts_with(` + settingSQL("transaction_isolation") + `, 'read')`)
+	halfOfTableSQL = qualify(`((` + lockTableSQL + `) @/ 2)`)
+	overSQL        = qualify(` @> `)
 )
 
-func (c txCall) limitSQL() string {
-	if c.MaxLocks == 0 {
-		return halfOfTableSQL
-	}
-	return strconv.Itoa(min(c.MaxLocks, math.MaxInt32))
-}
+func marksSQL(n int) string { return "'" + strings.Repeat(".", n) + "'" }
 
-func (c txCall) newCountSQL() string { return txCountSQL + plusSQL + strconv.Itoa(len(c.locks)) }
-
-// refusals are the branches that forbid taking the locks.
+// refusals are the branches that forbid taking the locks. The last adds them to the tally.
 func (c txCall) refusals() string {
 	branches := when(onReplicaSQL, outReplica)
 	if !c.AnyIsolation {
 		branches += when(oldSnapshotSQL, outIsolation)
 	}
-	return branches + when(c.newCountSQL()+overSQL+c.limitSQL(), outLimit)
+	tally := forTx.set(txTally, catalog+"concat("+tallySQL+", "+marksSQL(len(c.locks))+")")
+	return branches + when(catalog+"octet_length("+tally+")"+overSQL+strconv.Itoa(min(c.surelyFits, math.MaxInt32)), outLimit)
 }
 
-// effectsSQL lists what follows a grant.
-func (c txCall) effectsSQL() string {
-	return forTx.set(txCount, catalog+"concat("+c.newCountSQL()+")") + c.andLeaseSQL()
+// leaseSQL is a list of expressions, which may be empty.
+func (c txCall) leaseSQL() string {
+	if c.Lease == 0 {
+		return ""
+	}
+	return watchClientSQL(c.Lease, forTx)
 }
 
 func (c txCall) andLeaseSQL() string {
 	if c.Lease == 0 {
 		return ""
 	}
-	return ", " + watchClientSQL(c.Lease, forTx)
+	return ", " + c.leaseSQL()
 }
 
 // afterGrant are the branches that follow the taking of the locks.
-func (c txCall) afterGrant() string {
+func (c txCall) afterGrant() (branches string) {
 	if c.unproven {
-		return unlessShown(c.locks) + doing(c.effectsSQL())
+		branches = unlessShown(c.locks)
 	}
-	return doing(c.effectsSQL())
+	if c.Lease == 0 {
+		return branches + when("true", outDone)
+	}
+	return branches + doing(c.leaseSQL())
 }
 
 // selectSQL starts a statement that may wait. Inspect reads the comment. It
@@ -90,43 +94,73 @@ func (c txCall) fullSQL() string {
 	if len(c.locks) == 1 && c.Wait == 0 {
 		return outcomeSQL(c.refusals() + when("NOT "+literalCall(fnTryTx, c.locks[0]), outBusy) + c.afterGrant())
 	}
-	ops, keys := new(opList).add(opTry, c.locks...).arrays()
-	given := forTx.set("lockkit.ops", "'"+strings.Trim(ops, "{}")+"'") + ", " +
-		forTx.set("lockkit.keys", "'"+strings.Trim(keys, "{}")+"'") + ", " +
+	list := new(opList).add(opTry, c.locks...)
+	given := forTx.set("lockkit.keys", "'"+string(list.keys)+"'") + ", " +
 		forTx.set(txOutcome, catalog+"concat(CASE"+c.refusals()+" ELSE 0 END)")
+	blocks := mixedBlocks
+	if op, alike := commonOpcode(c.locks); alike {
+		blocks = blocksFor[op]
+	} else {
+		given += ", " + forTx.set("lockkit.ops", "'"+string(list.ops)+"'")
+	}
 	report := unlessBlockTookAll + c.afterGrant()
 	if c.Wait == 0 {
-		return "SELECT " + given + ";\n" + tryAllSQL + ";\n" + outcomeSQL(report)
+		return "SELECT " + given + ";\n" + blocks.try + ";\n" + outcomeSQL(report)
 	}
 	return c.selectSQL() + liftStatementTimeoutSQL + ", " + forTx.set("lockkit.wait", quoted(timeoutMillis(c.Wait))) + ", " + given + ";\n" +
-		waitForAllSQL + ";\n" + outcomeSQL(when(restoreStatementTimeoutSQL+" IS NULL", outBusy)+report)
+		blocks.wait + ";\n" + outcomeSQL(when(restoreStatementTimeoutSQL+" IS NULL", outBusy)+report)
 }
 
 // txOutcome is the setting that carries an outcome into a block and out of it.
 const txOutcome = "lockkit.outcome"
 
-// A block with a handler is a subtransaction, so giving up undoes the part that
-// was taken, leaves the transaction usable, and writes nothing to the server's log.
-var (
-	givenRowsSQL = qualify(`SELECT ` + intSQL(`@unnest(@string_to_array(`+settingSQL("lockkit.ops")+`, ','))`) + ` AS o, ` +
-		bigintSQL(`@unnest(@string_to_array(`+settingSQL("lockkit.keys")+`, ','))`) + ` AS k`)
-	allowedSQL = qualify(`@texteq(` + settingSQL(txOutcome) + `, '0')`)
-	tookAllSQL = forTx.set(txOutcome, quoted(int64(outDone)))
+func commonOpcode(locks []backend.Lock) (first opcode, alike bool) {
+	first, _ = encode(locks[0], opTry)
+	return first, !slices.ContainsFunc(locks, func(l backend.Lock) bool {
+		op, _ := encode(l, opTry)
+		return op != first
+	})
+}
 
-	tryAllSQL = `DO $$BEGIN IF ` + allowedSQL + ` THEN
-	PERFORM FROM (` + givenRowsSQL + `) AS wanted WHERE NOT ` + callEach(fnTryTx) + ` LIMIT 1;
-	IF FOUND THEN RAISE lock_not_available; END IF;
-	PERFORM ` + tookAllSQL + `;
+// txBlocks take all of the given locks, or none. A block with a handler is a
+// subtransaction, so giving up undoes the part that was taken, leaves the
+// transaction usable, and writes nothing to the server's log.
+type txBlocks struct{ try, wait string }
+
+// newTxBlocks reads column o from the expression ops. The wait has one deadline for all the locks.
+func newTxBlocks(ops string, call func(fn string) string) txBlocks {
+	rows := `SELECT ` + ops + ` AS o, ` + bigintSQL(elementsSQL("lockkit.keys")) + ` AS k`
+	ifAllowed := `BEGIN IF ` + catalog + `texteq(` + settingSQL(txOutcome) + `, '0') THEN`
+	tookAll := forTx.set(txOutcome, quoted(int64(outDone))) + `;
 END IF; EXCEPTION WHEN lock_not_available THEN END$$`
-
-	// waitForAllSQL has one deadline for all the locks.
-	waitForAllSQL = qualify(`DO $$DECLARE o int; k bigint; own @text := ` + settingSQL("lock_timeout") + `; BEGIN IF ` + allowedSQL + ` THEN
-	FOR o, k IN ` + givenRowsSQL + ` LOOP
-		CONTINUE WHEN ` + callEach(fnTryTx) + `;
-		PERFORM ` + forTx.set("lock_timeout", timeLeftSQL) + `, ` + callEach(fnWaitTx) + `;
+	return txBlocks{
+		try: `DO $$` + ifAllowed + `
+	PERFORM FROM (` + rows + `) AS wanted WHERE NOT ` + call(fnTryTx) + ` LIMIT 1;
+	IF FOUND THEN RAISE lock_not_available; END IF;
+	PERFORM ` + tookAll,
+		wait: `DO $$DECLARE o int; k bigint; own ` + catalog + `text := ` + settingSQL("lock_timeout") + `; ` + ifAllowed + `
+	FOR o, k IN ` + rows + ` LOOP
+		CONTINUE WHEN ` + call(fnTryTx) + `;
+		PERFORM ` + forTx.set("lock_timeout", timeLeftSQL) + `, ` + call(fnWaitTx) + `;
 	END LOOP;
-	PERFORM ` + forTx.set("lock_timeout", "own") + `, ` + tookAllSQL + `;
-END IF; EXCEPTION WHEN lock_not_available THEN END$$`)
+	PERFORM ` + forTx.set("lock_timeout", "own") + `, ` + tookAll,
+	}
+}
+
+func elementsSQL(setting string) string {
+	return catalog + `unnest(` + catalog + `string_to_array(` + settingSQL(setting) + `, ','))`
+}
+
+var (
+	mixedBlocks = newTxBlocks(intSQL(elementsSQL("lockkit.ops")), callEach)
+	// blocksFor spares the server the planning of calls that a request does not make.
+	blocksFor = func() (byOpcode [opcodes]txBlocks) {
+		for op := range opcodes {
+			byOpcode[op] = newTxBlocks("0", func(fn string) string { return callOn(fn, op, "k") })
+		}
+		return byOpcode
+	}()
+
 	timeLeftSQL = qualify(`CASE WHEN @texteq(` + settingSQL("lockkit.wait") + `, '0') THEN '0' ELSE @concat(greatest(1, ` +
 		intSettingSQL("lockkit.wait") + ` @- (extract(epoch FROM @clock_timestamp() @- @statement_timestamp()) @* 1000)::bigint)) END`)
 
@@ -148,14 +182,24 @@ func callEach(fn string) string {
 	})
 }
 
-// recountSQL sets txCount from the lock table, and reports outDone if the locks fit after all.
+// locksPerRow is the unit in which recountSQL reports a limit.
+const locksPerRow = 16
+
+// recountSQL sets the tally from the lock table. It yields no row if the locks
+// do not fit. Otherwise it yields one, and under the default limit one more for
+// each locksPerRow of that.
 func (c txCall) recountSQL() string {
-	return fmt.Sprintf(recountFormat, len(c.locks), rowsOfLocks(c.locks), c.limitSQL())
+	limit, more := strconv.Itoa(min(c.MaxLocks, math.MaxInt32)), "0"
+	if c.MaxLocks == 0 {
+		limit, more = halfOfTableSQL, halfOfTableSQL
+	}
+	return rowsFor(fmt.Sprintf(recountFormat, limit, more, locksPerRow, len(c.locks), rowsOfLocks(c.locks)))
 }
 
 var (
-	recountFormat = qualify(`SELECT FROM (SELECT ` + forTx.set(txCount, `@concat(@count(*))`) + `,
-	%d @+ @count(*) FILTER (WHERE NOT ` + amongFormat + `) AS total FROM ` + sessionLocksSQL + `) AS held WHERE total @<= %s`)
+	recountFormat = qualify(`(SELECT CASE WHEN total @<= %s THEN %s @/ %d @+ 1 ELSE 0 END
+FROM (SELECT ` + forTx.set(txTally, `@repeat('.', @count(*)::int)`) + `,
+	%d @+ @count(*) FILTER (WHERE NOT ` + amongFormat + `) AS total FROM ` + sessionLocksSQL + `) AS held)`)
 
 	// amongFormat matches the pg_locks rows of the locks in some rows, by key and mode.
 	amongFormat = qualify(`((` + heldOpcodeSQL + `, ` + keyBitsSQL + `) @= ANY (%s)) IS TRUE`)

@@ -18,14 +18,14 @@ func (c txCall) isNewAndSmall() bool {
 }
 
 // tryNewSQL needs no subtransaction, since the caller rolls back. Each statement
-// goes on only if the count shows that the one before it succeeded.
+// goes on only if the tally shows that the one before it succeeded.
 func (c txCall) tryNewSQL() string {
 	var sql strings.Builder
 	for i, l := range c.locks {
-		effects, allowed := forTx.set(txCount, quoted(int64(i+1))), "NOT "+onReplicaSQL
+		effects, allowed := forTx.set(txTally, grantsSQL(i+1)), "NOT "+onReplicaSQL
 		if i > 0 {
 			sql.WriteString(";\n")
-			allowed = countIsSQL(i)
+			allowed = tallyIsSQL(i)
 		}
 		if i == len(c.locks)-1 {
 			effects += c.andLeaseSQL()
@@ -35,8 +35,12 @@ func (c txCall) tryNewSQL() string {
 	return sql.String()
 }
 
-func countIsSQL(n int) string {
-	return catalog + "texteq(" + catalog + "current_setting('" + txCount + "', true), '" + strconv.Itoa(n) + "')"
+// grantsSQL is a tally of n locks that are held. It differs from marksSQL, which
+// also stands for busy ones, so that no earlier call's refusal can pass for a grant.
+func grantsSQL(n int) string { return "'" + strings.Repeat("+", n) + "'" }
+
+func tallyIsSQL(n int) string {
+	return catalog + "texteq(" + tallySQL + ", " + grantsSQL(n) + ")"
 }
 
 // waitNewSQL waits for one lock. Whatever can be is done or planned before the
@@ -55,8 +59,8 @@ var (
 	waitForOneSQL = func() (byOpcode [opcodes]string) {
 		for op := range opcodes {
 			byOpcode[op] = ";\nDO $$BEGIN PERFORM " + callOn(fnWaitTx, op, bigintSQL(settingSQL("lockkit.keys"))) + ", " +
-				forTx.set("lock_timeout", settingSQL("lockkit.lock")) + ", " + restoreStatementTimeoutSQL + ", " + forTx.set(txCount, "'1'") +
-				" WHERE NOT " + onReplicaSQL + "; EXCEPTION WHEN lock_not_available THEN END$$;\nSELECT WHERE " + countIsSQL(1)
+				forTx.set("lock_timeout", settingSQL("lockkit.lock")) + ", " + restoreStatementTimeoutSQL + ", " + forTx.set(txTally, grantsSQL(1)) +
+				" WHERE NOT " + onReplicaSQL + "; EXCEPTION WHEN lock_not_available THEN END$$;\nSELECT WHERE " + tallyIsSQL(1)
 		}
 		return byOpcode
 	}()
@@ -74,7 +78,7 @@ func (c txCall) blockSQL() string {
 var unlessTimeouts = when(qualify(`NOT (@texteq(`+settingSQL("lock_timeout")+`, '0') AND @texteq(`+settingSQL("statement_timeout")+`, '0'))`), outBusy)
 
 func (c txCall) takeOneSQL(declines, take string) string {
-	return c.selectSQL() + c.effectsSQL() + " WHERE CASE" + c.refusals() + declines + when(take, outDone) + isDoneSQL
+	return c.selectSQL() + c.leaseSQL() + " WHERE CASE" + c.refusals() + declines + when(take, outDone) + isDoneSQL
 }
 
 var isDoneSQL = qualify(" END @= " + strconv.Itoa(int(outDone)))

@@ -17,8 +17,14 @@ func (b *Backend) LockTx(ctx context.Context, tx backend.Tx, locks []backend.Loc
 	if len(locks) == 0 {
 		return true, nil
 	}
-	call := txCall{locks: locks, TxOptions: opts, unproven: !b.txLocksShown.Load()}
+	call := txCall{locks: locks, TxOptions: opts, unproven: !b.txLocksShown.Load(), surelyFits: opts.MaxLocks}
+	if opts.MaxLocks == 0 {
+		call.surelyFits = max(locksPerRow, int(b.defaultTxLimit.Load()))
+	}
 	result, err := call.run(ctx, tx)
+	if result == outLimit {
+		result, err = b.recountAndRun(ctx, tx, call)
+	}
 	if err != nil {
 		return false, err
 	}
@@ -43,7 +49,7 @@ func (c txCall) run(ctx context.Context, tx backend.Tx) (outcome, error) {
 			return result, err
 		}
 	}
-	return c.runFull(ctx, tx)
+	return ask(ctx, tx, c.fullSQL())
 }
 
 func (c txCall) runNew(ctx context.Context, tx backend.Tx, sql string) (outcome, error) {
@@ -57,14 +63,16 @@ func (c txCall) runNew(ctx context.Context, tx backend.Tx, sql string) (outcome,
 	return ask(ctx, tx, outcomeSQL(when(onReplicaSQL, outReplica)))
 }
 
-func (c txCall) runFull(ctx context.Context, tx backend.Tx) (outcome, error) {
-	if result, err := ask(ctx, tx, c.fullSQL()); result != outLimit {
-		return result, err
-	}
-	if fits, err := ask(ctx, tx, c.recountSQL()); fits != outDone {
+// recountAndRun serves a call that the tally could not vouch for.
+func (b *Backend) recountAndRun(ctx context.Context, tx backend.Tx, c txCall) (outcome, error) {
+	rows, err := ask(ctx, tx, c.recountSQL())
+	if rows == 0 {
 		return outLimit, err
 	}
-	c.MaxLocks = math.MaxInt32 // the count may still pass the limit, by the locks that are held already
+	if c.MaxLocks == 0 {
+		b.defaultTxLimit.Store(int64(rows-1) * locksPerRow)
+	}
+	c.surelyFits = math.MaxInt32 // the tally may still pass the limit, by the locks that are held already
 	return ask(ctx, tx, c.fullSQL())
 }
 

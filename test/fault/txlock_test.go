@@ -33,7 +33,7 @@ func txShapes(id int64, wait time.Duration) (shapes []txShape) {
 		}
 		return append(locks, exclusive(id)...)
 	}
-	for _, locks := range [][]backend.Lock{mixed(0), {{Key: keys.Int64(id), Mode: backend.Shared}}, mixed(3), mixed(6 + int(id%7))} {
+	for _, locks := range [][]backend.Lock{mixed(0), {{Key: keys.Int64(id), Mode: backend.Shared}}, mixed(3), mixed(6 + int(id%7)), exclusive(-id, id)} {
 		for _, opts := range []backend.TxOptions{{}, {Tentative: true}, {Wait: wait, Waited: wait}} {
 			shapes = append(shapes, txShape{locks, opts})
 			opts.Disposable, opts.Lease = true, defaultLease+wait
@@ -349,5 +349,23 @@ func TestGuardBoundsItsTransactionAndChecksItsServer(t *testing.T) {
 		}
 		own.Restart()
 		s.wantError("a guard after a restart", guard(s.txUser(s.dsn).begin(), defaultLease), backend.ErrLost)
+	})
+}
+
+func TestRefusalNeverPassesForAGrantLaterInItsTransaction(t *testing.T) {
+	t.Parallel()
+	onEachDriver(t, func(s *site) {
+		s.exec(s.plainConn(), `SELECT pg_advisory_lock($1)`, contested)
+		u := s.txUser(s.dsn)
+		u.once(txShapes(spare, 0)[0], func(_ *sql.Tx, _ bool, err error) { s.must(err) })
+		for _, shape := range txShapes(contested, time.Millisecond) {
+			tx := u.begin()
+			for _, opts := range []backend.TxOptions{{}, shape.opts, shape.opts} {
+				if granted, err := u.b.LockTx(s.Context(), tx, shape.locks, opts); granted || err != nil {
+					s.Fatalf("%+v of a busy key = %t, %v", shape, granted, err)
+				}
+			}
+			s.must(tx.Rollback())
+		}
 	})
 }
