@@ -109,3 +109,5 @@ func explainLogin(err error) error {
 func sessionLost(err error) error {
 	return fmt.Errorf("%w: the database session ended: %w", backend.ErrLost, err)
 }
+
+func lost(err error) bool { return errors.Is(err, backend.ErrLost) }

@@ -3,7 +3,6 @@ package mysqlbackend
 import (
 	"context"
 	"database/sql"
-	"errors"
 	"slices"
 
 	"github.com/lockkit/lockkit/backend"
@@ -152,18 +151,3 @@ func (h *holder) releaseAllSQL() []string {
 	}
 	return calls
 }
-
-// selectInts runs a statement that gives one row of numbers.
-func selectInts(ctx context.Context, conn *sql.Conn, statement string, into []sql.NullInt64) error {
-	return scanInts(conn.QueryRowContext(ctx, statement), into)
-}
-
-func scanInts(row interface{ Scan(...any) error }, into []sql.NullInt64) error {
-	targets := make([]any, len(into))
-	for i := range into {
-		targets[i] = &into[i]
-	}
-	return row.Scan(targets...)
-}
-
-func lost(err error) bool { return errors.Is(err, backend.ErrLost) }

@@ -1,16 +1,11 @@
 package mysql_test
 
 import (
-	"context"
-	"database/sql"
-	"database/sql/driver"
 	"fmt"
 	"net"
 	"os"
 	"strings"
 	"testing"
-
-	"github.com/go-sql-driver/mysql"
 
 	"github.com/lockkit/lockkit/backend"
 	mysqlbackend "github.com/lockkit/lockkit/backend/mysql"
@@ -83,35 +78,15 @@ func TestRefusesABadLogin(t *testing.T) {
 	equal(t, "the error has the password", strings.Contains(err.Error(), config.Passwd), false)
 }
 
-// deafConnector plays a proxy that answers SET wait_timeout itself.
-type deafConnector struct{ driver.Connector }
-
-func (d deafConnector) Connect(ctx context.Context) (driver.Conn, error) {
-	conn, err := d.Connector.Connect(ctx)
-	return deafConn{conn}, err
-}
-
-type deafConn struct{ driver.Conn }
-
-func (d deafConn) ExecContext(ctx context.Context, query string, args []driver.NamedValue) (driver.Result, error) {
-	if strings.Contains(query, "wait_timeout") {
-		return driver.ResultNoRows, nil
-	}
-	return d.Conn.(driver.ExecerContext).ExecContext(ctx, query, args)
-}
-
-func (d deafConn) QueryContext(ctx context.Context, query string, args []driver.NamedValue) (driver.Rows, error) {
-	return d.Conn.(driver.QueryerContext).QueryContext(ctx, query, args)
-}
-
 func TestRefusesAProxyThatIgnoresTheLease(t *testing.T) {
-	connector, err := mysql.NewConnector(configOf(t, newClient(t).dsn))
-	check(t, err)
-	db := sql.OpenDB(deafConnector{connector})
-	defer db.Close()
-	b := mysqlbackend.New(db)
+	b := newClient(t).rewriting(func(statement string) string {
+		if strings.HasPrefix(statement, "SET @") {
+			return "DO 0"
+		}
+		return statement
+	})
 	for range 2 {
-		_, err = b.Connect(t.Context(), lease)
+		_, err := b.Connect(t.Context(), lease)
 		wantErr(t, err, backend.ErrUnsupported, "wait_timeout")
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"math/rand/v2"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -120,8 +121,30 @@ func TestLockConnDeadlockKeepsEarlierLocks(t *testing.T) {
 	check(t, survivor)
 }
 
-// A reader and a writer each take a name and then look at the other's. This
-// fails if the server evaluates a statement in another order than it is written.
+// A reader and a writer each take a name and then look at the other's. Here one
+// is held up just before it takes its name, while the other gets the key.
+func TestTheLoserOfARaceSeesTheWinner(t *testing.T) {
+	c := newClient(t)
+	pause := configOf(t, c.dsn).DBName
+	slow := c.rewriting(func(statement string) string {
+		return strings.Replace(statement, "WHEN GET_LOCK('lk:", "WHEN GET_LOCK('"+pause+"',60)+RELEASE_LOCK('"+pause+"')=0 THEN 0 WHEN GET_LOCK('lk:", 1)
+	})
+	for _, race := range [][2]backend.Lock{{exclusive(k), shared(k)}, {shared(k2), exclusive(k2)}} {
+		winner, loser, pauser, granted := race[0], slow.session(), c.conn(), []bool{true}
+		scalar[int](t, pauser, "SELECT GET_LOCK(?, 60)", pause)
+		trying := background(func() error { return loser.Apply(nil, race[1:], granted) })
+		testenv.Eventually(t, "the try to be held up", func() bool {
+			return scalar[bool](t, c.db, "SELECT state <=> 'User lock' FROM information_schema.processlist WHERE id = ?", loser.pid)
+		})
+		c.session().takes(winner)
+		scalar[int](t, pauser, "SELECT RELEASE_LOCK(?)", pause)
+		check(t, result(t, trying))
+		equal(t, "the loser was granted", granted[0], false)
+		c.sees(winner.Key, winner.Mode.String())
+	}
+}
+
+// The batches go as plain text, as prepared select lists and as tables.
 func TestReadersAndWritersNeverOverlap(t *testing.T) {
 	c := newClient(t)
 	var (
