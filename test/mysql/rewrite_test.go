@@ -21,19 +21,23 @@ func (c *client) rewriting(rewrite func(string) string) *client {
 
 type rewriter struct {
 	driver.Connector
+	rewrite func(string) string
+}
+
+func (r rewriter) Connect(ctx context.Context) (driver.Conn, error) {
+	conn, err := r.Connector.Connect(ctx)
+	return rewrittenConn{conn, r.rewrite}, err
+}
+
+type rewrittenConn struct {
 	driver.Conn
 	rewrite func(string) string
 }
 
-func (r rewriter) Connect(ctx context.Context) (_ driver.Conn, err error) {
-	r.Conn, err = r.Connector.Connect(ctx)
-	return r, err
-}
-
-func (r rewriter) ExecContext(ctx context.Context, query string, args []driver.NamedValue) (driver.Result, error) {
+func (r rewrittenConn) ExecContext(ctx context.Context, query string, args []driver.NamedValue) (driver.Result, error) {
 	return r.Conn.(driver.ExecerContext).ExecContext(ctx, r.rewrite(query), args)
 }
 
-func (r rewriter) QueryContext(ctx context.Context, query string, args []driver.NamedValue) (driver.Rows, error) {
+func (r rewrittenConn) QueryContext(ctx context.Context, query string, args []driver.NamedValue) (driver.Rows, error) {
 	return r.Conn.(driver.QueryerContext).QueryContext(ctx, r.rewrite(query), args)
 }
