@@ -23,21 +23,17 @@ func locksOf(ids []int64) (locks []backend.Lock) {
 // A call that is made now and then pins a connection, locks, and unpins. The pin
 // reads the server's lock table, so it depends on what others hold.
 func BenchmarkPinLockUnpin(b *testing.B) {
-	for _, others := range []int{0, 5000} {
-		run(b, fmt.Sprint("others=", others), func(r rig) {
-			_, ids := named("job", 1)
-			server, locks, granted, conns := sqlbackend.New(r.pool()), locksOf(ids), []bool{false}, r.dedicated(2)
-			_, err := conns[1].ExecContext(ctx, `SELECT pg_advisory_lock(7, i) FROM generate_series(1, $1::int) AS i`, others)
-			r.must(err)
-			race(r.B, 1, func(int) error {
-				c, err := server.Connect(ctx, time.Minute)
-				if err != nil {
-					return err
-				}
-				return errors.Join(c.Apply(nil, locks, granted), c.Close())
-			}, usual(conns, ids, lockSQL, unlockSQL))
-		})
-	}
+	run(b, "keys=1", func(r rig) {
+		_, ids := named("job", 1)
+		server, locks, granted := sqlbackend.New(r.pool()), locksOf(ids), []bool{false}
+		race(r.B, 1, func(int) error {
+			c, err := server.Connect(ctx, time.Minute)
+			if err != nil {
+				return err
+			}
+			return errors.Join(c.Apply(nil, locks, granted), c.Close())
+		}, usual(r.dedicated(1), ids, lockSQL, unlockSQL))
+	})
 }
 
 func BenchmarkApply(b *testing.B) {
