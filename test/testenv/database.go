@@ -4,23 +4,45 @@ import (
 	"database/sql"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"testing"
+
+	"github.com/go-sql-driver/mysql"
 
 	"github.com/lockkit/lockkit/internal/testserver"
 )
 
-// sharedServer runs until the process ends.
-var sharedServer = sync.OnceValues(func() (*testserver.Server, error) {
-	original, err := postgresTemplate()
-	if err != nil {
-		return nil, err
-	}
-	cluster, err := original.Copy()
-	if err != nil {
-		return nil, err
-	}
-	return cluster, cluster.Start("autovacuum=off")
-})
+// The shared servers run until the process ends.
+var (
+	sharedServer = startOnce(postgresTemplate, "autovacuum=off")
+	sharedMySQL  = startOnce(mysqlTemplate)
+)
+
+func startOnce(template func() (*testserver.Server, error), settings ...string) func() (*testserver.Server, error) {
+	return sync.OnceValues(func() (*testserver.Server, error) {
+		original, err := template()
+		if err != nil {
+			return nil, err
+		}
+		server, err := original.Copy()
+		if err != nil {
+			return nil, err
+		}
+		return server, server.Start(settings...)
+	})
+}
+
+var mysqlDatabases atomic.Int64
+
+// MySQLDatabase returns the DSN of a new, empty database on a shared MySQL or MariaDB server.
+func MySQLDatabase(tb testing.TB) string {
+	tb.Helper()
+	dsn := installed(tb, sharedMySQL).DSN()
+	config := parse(tb, mysql.ParseDSN, dsn)
+	config.DBName = "test_" + strconv.FormatInt(mysqlDatabases.Add(1), 10)
+	must(tb, "create a database", execOnce(MySQLDriver, dsn, "CREATE DATABASE "+config.DBName))
+	return config.FormatDSN()
+}
 
 var databases struct {
 	sync.Mutex
@@ -37,10 +59,10 @@ func BorrowDatabase(tb testing.TB) string {
 
 	name, isNew := nextDatabase()
 	if isNew {
-		must(tb, "create a database", execOnce(cluster.DSN(), "CREATE DATABASE "+name+" TEMPLATE template0"))
+		must(tb, "create a database", execOnce("postgres", cluster.DSN(), "CREATE DATABASE "+name+" TEMPLATE template0"))
 	}
 	cleanup(tb, "return a database", func() error {
-		err := execOnce(cluster.DSN(), `DO $$BEGIN LOOP
+		err := execOnce("postgres", cluster.DSN(), `DO $$BEGIN LOOP
 			PERFORM pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = '`+name+`';
 			EXIT WHEN NOT FOUND;
 			PERFORM pg_sleep(0.01), pg_stat_clear_snapshot();
@@ -66,8 +88,8 @@ func nextDatabase() (name string, isNew bool) {
 	return "borrowed_" + strconv.Itoa(databases.made), true
 }
 
-func execOnce(dsn, statement string) error {
-	db, err := sql.Open("postgres", dsn)
+func execOnce(driver, dsn, statement string) error {
+	db, err := sql.Open(driver, dsn)
 	if err != nil {
 		return err
 	}

@@ -79,3 +79,17 @@ func TestPgBouncerPausesRepointsAndRestarts(t *testing.T) {
 		t.Error("a server connection outlived the restart")
 	}
 }
+
+func TestProxyResetsOpenConnectionsOnly(t *testing.T) {
+	t.Parallel()
+	dsn := testenv.BorrowDatabase(t)
+	proxy := testenv.StartProxy(t, dsn)
+	execute(t, testenv.Open(t, "postgres", proxy.DSN()), "SELECT pg_advisory_lock(1)")
+
+	proxy.Reset()
+	later := testenv.Open(t, "postgres", proxy.DSN())
+	testenv.Eventually(t, "the session's end", func() bool { return len(testenv.AdvisoryLocks(t, later)) == 0 })
+	if accepted, open := proxy.Accepted(), proxy.Conns(); accepted != 2 || open != 1 {
+		t.Errorf("%d connections accepted and %d open, want 2 and 1", accepted, open)
+	}
+}

@@ -30,6 +30,8 @@ type Proxy struct {
 	lastSilent int           // a silence covers the connections up to this one
 	restored   chan struct{} // nil unless silent; closed by Restore
 	trap       *trap
+	unreset    context.Context // ends at the next Reset
+	reset      context.CancelFunc
 }
 
 // trap silences the proxy at a chosen client message.
@@ -56,14 +58,18 @@ func StartProxy(tb testing.TB, dsn string) *Proxy {
 		target: target,
 		ended:  ended,
 	}
+	p.unreset, p.reset = context.WithCancel(context.Background())
 	p.goroutines.Go(func() {
 		for {
-			client, err := listener.Accept()
+			client, err := listener.AcceptTCP()
 			if err != nil {
 				return
 			}
-			number, target := p.register()
-			p.goroutines.Go(func() { p.relay(client, number, target) })
+			number, target, unreset := p.register()
+			p.goroutines.Go(func() {
+				defer context.AfterFunc(unreset, func() { abort(client) })()
+				p.relay(client, number, target)
+			})
 		}
 	})
 	tb.Cleanup(func() {
@@ -74,12 +80,17 @@ func StartProxy(tb testing.TB, dsn string) *Proxy {
 	return p
 }
 
-func (p *Proxy) register() (number int, target endpoint) {
+func (p *Proxy) register() (number int, target endpoint, unreset context.Context) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.conns.Add(1)
 	p.accepted++
-	return p.accepted, p.target
+	return p.accepted, p.target, p.unreset
+}
+
+func abort(conn *net.TCPConn) {
+	_ = conn.SetLinger(0) // fails only if conn is closed already
+	conn.Close()
 }
 
 // DSN returns the DSN given to [StartProxy], as seen through the proxy.
@@ -93,6 +104,15 @@ func (p *Proxy) Repoint(dsn string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.target = target
+}
+
+// Reset breaks the open connections at both ends, as a firewall or a load
+// balancer might. New ones work.
+func (p *Proxy) Reset() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.reset()
+	p.unreset, p.reset = context.WithCancel(context.Background())
 }
 
 // Silence stops all forwarding and closes nothing. Data and closes are held
@@ -168,6 +188,13 @@ func (p *Proxy) SetDelay(d time.Duration) { p.delay.Store(int64(d)) }
 // Conns returns how many connections are open on the clients' side. One that
 // its client closes during a silence stops counting at once.
 func (p *Proxy) Conns() int { return int(p.conns.Load()) }
+
+// Accepted returns how many connections clients have opened so far.
+func (p *Proxy) Accepted() int {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.accepted
+}
 
 // RoundTrips returns how many bursts clients have sent. A burst is all that
 // one connection sends before the server next answers it.

@@ -35,7 +35,7 @@ func (s *Server) StartReplica(tb testing.TB) *Server {
 // primary is left as it is.
 func (s *Server) Promote() {
 	s.tb.Helper()
-	must(s.tb, "promote the replica", execOnce(s.DSN(), "DO $$BEGIN ASSERT pg_promote(), 'still in recovery'; END$$"))
+	must(s.tb, "promote the replica", execOnce("postgres", s.DSN(), "DO $$BEGIN ASSERT pg_promote(), 'still in recovery'; END$$"))
 }
 
 // MySQLServer is a MySQL or MariaDB server that belongs to one test.

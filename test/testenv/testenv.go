@@ -10,7 +10,7 @@ import (
 	"testing"
 	"time"
 
-	_ "github.com/go-sql-driver/mysql" // registers "mysql"
+	"github.com/go-sql-driver/mysql"
 	_ "github.com/jackc/pgx/v5/stdlib" // registers "pgx"
 	_ "github.com/lib/pq"              // registers "postgres"
 )
@@ -20,6 +20,12 @@ const Timeout = 30 * time.Second
 
 // Drivers are the database/sql names of lib/pq and pgx.
 var Drivers = []string{"postgres", "pgx"}
+
+// MySQLDriver is the database/sql name of go-sql-driver/mysql.
+const MySQLDriver = "mysql"
+
+// That driver logs each broken connection, and tests break thousands.
+func init() { _ = mysql.SetLogger(&mysql.NopLogger{}) } // it refuses only nil
 
 // EachDriver runs test as a subtest for each driver. The subtests are
 // parallel only if test calls t.Parallel.
