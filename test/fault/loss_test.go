@@ -11,7 +11,7 @@ import (
 
 func TestTerminatedHolderIsToldWithinAHeartbeat(t *testing.T) {
 	t.Parallel()
-	inEachStyle(t, holders, func(s *site, st style) {
+	onEachProductInEachStyle(t, holders, func(s *site, st style) {
 		c := s.client(s.dsn)
 		h := s.take(c, st, key(contested))
 		s.terminate(s.holderOf(contested))
@@ -22,7 +22,7 @@ func TestTerminatedHolderIsToldWithinAHeartbeat(t *testing.T) {
 
 func TestReleaseReportsALossThatNoHeartbeatHasSeen(t *testing.T) {
 	t.Parallel()
-	onEachDriver(t, func(s *site) {
+	onEachProduct(t, func(s *site) {
 		c := s.client(s.dsn)
 		for _, st := range holders {
 			h := s.take(c, st, key(contested))
@@ -46,7 +46,7 @@ func TestReleaseReportsALossThatNoHeartbeatHasSeen(t *testing.T) {
 
 func TestTerminatedWaiterWaitsOn(t *testing.T) {
 	t.Parallel()
-	onEachDriver(t, func(s *site) {
+	onEachProduct(t, func(s *site) {
 		h := s.take(s.client(s.dsn), viaLock, key(contested))
 		w := s.start(s.Context(), s.client(s.dsn), viaLock, key(contested))
 		for range 8 {
@@ -60,7 +60,7 @@ func TestTerminatedWaiterWaitsOn(t *testing.T) {
 
 func TestTerminatedSessionStopsWaiting(t *testing.T) {
 	t.Parallel()
-	onEachDriver(t, func(s *site) {
+	onEachProduct(t, func(s *site) {
 		h := s.take(s.client(s.dsn), viaLock, key(contested))
 		w := s.start(s.Context(), s.client(s.dsn), viaSession, key(contested))
 		s.terminate(s.awaitWaiter(contested))
@@ -71,7 +71,7 @@ func TestTerminatedSessionStopsWaiting(t *testing.T) {
 
 func TestDeadConnectionsInThePoolFailNoCall(t *testing.T) {
 	t.Parallel()
-	onEachDriver(t, func(s *site) {
+	onEachProduct(t, func(s *site) {
 		const idle = 4 // more than database/sql's own retries
 		for name := range (client{}).calls(key(contested)) {
 			c := s.client(s.dsn)
@@ -79,8 +79,7 @@ func TestDeadConnectionsInThePoolFailNoCall(t *testing.T) {
 			for _, conn := range s.borrow(c.db, idle) {
 				s.must(conn.Close())
 			}
-			s.exec(s.admin, `SELECT pg_terminate_backend(pid)`+otherSessions)
-			s.eventually("the sessions' end", func() bool { return ask[int](s, `SELECT count(*)`+otherSessions) == 0 })
+			s.terminateAll()
 			if err := c.calls(key(contested))[name](s.Context()); err != nil {
 				s.Errorf("%s: %v", name, err)
 			}
@@ -104,7 +103,7 @@ func (s *site) borrow(db *sql.DB, n int) []*sql.Conn {
 
 func TestLockerOutlivesAServerCrash(t *testing.T) {
 	t.Parallel()
-	onOwnServer(t, func(s *site, server *testenv.Server) {
+	onOwnServerOfEachProduct(t, func(s *site, server restartable) {
 		c := s.client(s.dsn)
 		var holds []hold
 		for i, st := range holders {

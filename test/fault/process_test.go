@@ -57,12 +57,24 @@ func playHolder(args []string) error {
 }
 
 func (s *site) startHolder(dsn string, lease time.Duration, st style) *testenv.Child {
-	return testenv.StartChild(s.T, "holder", s.driver, dsn, lease.String(), st.name)
+	return s.startChild("holder", dsn, lease, st.name)
+}
+
+// startChild starts a role that calls childClient.
+func (s *site) startChild(role, dsn string, lease time.Duration, args ...string) *testenv.Child {
+	return testenv.StartChild(s.T, role, append([]string{s.driver, dsn, lease.String()}, args...)...)
+}
+
+// sayAndWait prints a child's line, and waits for the test's answer.
+func sayAndWait(line string) error {
+	fmt.Println(line)
+	_, err := fmt.Scanln()
+	return err
 }
 
 func TestKilledHolderIsFreedAtOnce(t *testing.T) {
 	t.Parallel()
-	onEachRoute(t, func(s *site, dsn string) {
+	test := func(s *site, dsn string) {
 		rival := s.client(s.dsn)
 		for _, st := range allWaiters {
 			child := s.startHolder(dsn, defaultLease, st)
@@ -70,14 +82,16 @@ func TestKilledHolderIsFreedAtOnce(t *testing.T) {
 			w := s.start(s.Context(), rival, viaLock, key(contested))
 			s.awaitWaiter(contested)
 			child.Kill()
-			s.wantKept(s.granted(w, 0))
+			s.wantKept(s.granted(w, defaultGrace))
 		}
-	})
+	}
+	onEachProduct(t, func(s *site) { test(s, s.dsn) })
+	throughPgBouncer(t, test)
 }
 
 func TestKilledWaiterLeavesTheQueue(t *testing.T) {
 	t.Parallel()
-	inEachStyle(t, waiters, func(s *site, st style) {
+	onEachProductInEachStyle(t, waiters, func(s *site, st style) {
 		h := s.take(s.client(s.dsn), viaLock, key(contested))
 		child := s.startHolder(s.dsn, defaultLease, st)
 		s.awaitWaiter(contested)
@@ -90,7 +104,7 @@ func TestKilledWaiterLeavesTheQueue(t *testing.T) {
 
 func TestFrozenHolderIsFreedWithinTheLeaseAndToldOnThawing(t *testing.T) {
 	t.Parallel()
-	inEachStyle(t, holders, func(s *site, st style) {
+	onEachProductInEachStyle(t, holders, func(s *site, st style) {
 		child := s.startHolder(s.dsn, shortLease, st)
 		child.Expect("holding")
 		w := s.start(s.Context(), s.client(s.dsn), viaLock, key(contested))

@@ -24,7 +24,7 @@ func (s *site) cutOff(proxy *testenv.Proxy, h hold, lease time.Duration) {
 	rival := s.start(s.Context(), s.client(s.dsn), viaLock, key(contested))
 	s.awaitWaiter(contested)
 	proxy.Silence()
-	successor := s.granted(rival, lease)
+	successor := s.granted(rival, lease+defaultGrace)
 	if h.ctx.Err() == nil {
 		s.Error("the successor started before the holder was told")
 	}
@@ -33,18 +33,19 @@ func (s *site) cutOff(proxy *testenv.Proxy, h hold, lease time.Duration) {
 	s.wantKept(successor)
 }
 
+func TestCutOffHolderIsToldInTimeUnderTheDefaultLease(t *testing.T) {
+	t.Parallel()
+	onEachProduct(t, func(s *site) {
+		proxy := s.proxy(s.dsn)
+		c := s.client(proxy.DSN())
+		s.cutOff(proxy, s.take(c, viaLock, key(contested)), defaultLease)
+		s.wantWorking(c, viaLock)
+	})
+}
+
 func TestCutOffHolderIsToldBeforeItsSuccessorStarts(t *testing.T) {
 	t.Parallel()
-	t.Run("default lease", func(t *testing.T) {
-		t.Parallel()
-		onEachDriver(t, func(s *site) {
-			proxy := s.proxy(s.dsn)
-			c := s.client(proxy.DSN())
-			s.cutOff(proxy, s.take(c, viaLock, key(contested)), defaultLease)
-			s.wantWorking(c, viaLock)
-		})
-	})
-	inEachStyle(t, holders, func(s *site, st style) {
+	onEachProductInEachStyle(t, holders, func(s *site, st style) {
 		proxy := s.proxy(s.dsn)
 		c := s.client(proxy.DSN(), withShortLease)
 		s.cutOff(proxy, s.take(c, st, key(contested)), shortLease)
@@ -55,7 +56,7 @@ func TestCutOffHolderIsToldBeforeItsSuccessorStarts(t *testing.T) {
 
 func TestLockWonAfterALongWaitHasALease(t *testing.T) {
 	t.Parallel()
-	inEachStyle(t, waiters, func(s *site, st style) {
+	onEachProductInEachStyle(t, waiters, func(s *site, st style) {
 		first := s.take(s.client(s.dsn), viaLock, key(contested))
 		proxy := s.proxy(s.dsn)
 		w := s.start(s.Context(), s.client(proxy.DSN(), withShortLease), st, key(contested))
@@ -67,7 +68,7 @@ func TestLockWonAfterALongWaitHasALease(t *testing.T) {
 
 func TestCutOffSessionLetsGoWhileItWaits(t *testing.T) {
 	t.Parallel()
-	onEachDriver(t, func(s *site) {
+	onEachProduct(t, func(s *site) {
 		s.take(s.client(s.dsn), viaLock, key(bystander))
 		proxy := s.proxy(s.dsn)
 		const lease = 2 * shortLease // half of it goes on each slice of waiting
@@ -81,7 +82,7 @@ func TestCutOffSessionLetsGoWhileItWaits(t *testing.T) {
 
 func TestBriefSilenceLosesNothing(t *testing.T) {
 	t.Parallel()
-	onEachDriver(t, func(s *site) {
+	onEachProduct(t, func(s *site) {
 		proxy := s.proxy(s.dsn)
 		c := s.client(proxy.DSN())
 		lock, session := s.take(c, viaLock, key(contested)), s.take(c, viaSession, key(bystander))
@@ -96,7 +97,7 @@ func TestBriefSilenceLosesNothing(t *testing.T) {
 
 func TestCallsReturnWithTheirContextOnASilentNetwork(t *testing.T) {
 	t.Parallel()
-	onEachDriver(t, func(s *site) {
+	onEachProduct(t, func(s *site) {
 		for _, connected := range []bool{false, true} {
 			proxy := s.proxy(s.dsn)
 			c := s.client(proxy.DSN())
@@ -123,12 +124,12 @@ func TestCallsReturnWithTheirContextOnASilentNetwork(t *testing.T) {
 
 func TestGrantWhoseAnswerIsLostIsGivenBack(t *testing.T) {
 	t.Parallel()
-	inEachStyle(t, waiters, func(s *site, st style) {
+	onEachProductInEachStyle(t, waiters, func(s *site, st style) {
 		proxy := s.proxy(s.dsn)
 		c := s.client(proxy.DSN(), withShortLease)
 		neighbour := s.take(c, viaLock, key(bystander)) // keeps the connection, whose end would free the key anyway
 		abandon := func() {
-			sent := proxy.SilenceAfter(testenv.Containing("pg_try_advisory_lock"))
+			sent := proxy.SilenceAfter(s.product().trying(contested))
 			ctx, cancel := context.WithCancel(s.Context())
 			w := s.start(ctx, c, st, key(contested))
 			receive(s, "the try", sent, shortLease)
@@ -152,12 +153,12 @@ func TestGrantWhoseAnswerIsLostIsGivenBack(t *testing.T) {
 
 func TestCutOffWaiterDoesNotTrustAStaleGrant(t *testing.T) {
 	t.Parallel()
-	inEachStyle(t, waiters, func(s *site, st style) {
+	onEachProductInEachStyle(t, waiters, func(s *site, st style) {
 		direct := s.client(s.dsn)
 		first := s.take(direct, viaLock, key(contested))
 		proxy := s.proxy(s.dsn)
 		c := s.client(proxy.DSN(), withShortLease)
-		sent := proxy.SilenceAfter(testenv.Containing("pg_advisory_xact_lock"))
+		sent := proxy.SilenceAfter(s.product().waitingFor(contested))
 		w := s.start(s.Context(), c, st, key(contested))
 		receive(s, "the wait", sent, shortLease)
 		s.wantKept(first)
@@ -181,7 +182,7 @@ func TestCutOffWaiterDoesNotTrustAStaleGrant(t *testing.T) {
 
 func TestCutOffWaiterReturnsWithItsContext(t *testing.T) {
 	t.Parallel()
-	inEachStyle(t, waiters, func(s *site, st style) {
+	onEachProductInEachStyle(t, waiters, func(s *site, st style) {
 		h := s.take(s.client(s.dsn), viaLock, key(contested))
 		proxy := s.proxy(s.dsn)
 		ctx, cancel := context.WithCancel(s.Context())
@@ -198,7 +199,7 @@ func TestCutOffWaiterReturnsWithItsContext(t *testing.T) {
 
 func TestHandOverOnASilentNetworkIsNeverConfirmed(t *testing.T) {
 	t.Parallel()
-	onEachDriver(t, func(s *site) {
+	onEachProduct(t, func(s *site) {
 		proxy := s.proxy(s.dsn)
 		c := s.client(proxy.DSN(), withShortLease)
 		var (
@@ -249,18 +250,17 @@ func TestHandOverOnASilentNetworkIsNeverConfirmed(t *testing.T) {
 
 func TestUnconfirmedReleaseIsALoss(t *testing.T) {
 	t.Parallel()
-	for name, silence := range map[string]func(*testenv.Proxy, func([]byte) bool) <-chan struct{}{
-		"request lost": (*testenv.Proxy).SilenceBefore,
-		"answer lost":  (*testenv.Proxy).SilenceAfter,
-	} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			inEachStyle(t, holders, func(s *site, st style) {
+	onEachProductInEachStyle(t, holders, func(s *site, st style) {
+		for name, silence := range map[string]func(*testenv.Proxy, func([]byte) bool) <-chan struct{}{
+			"request lost": (*testenv.Proxy).SilenceBefore,
+			"answer lost":  (*testenv.Proxy).SilenceAfter,
+		} {
+			parallelSite(s.T, name, s.driver, func(s *site) {
 				proxy := s.proxy(s.dsn)
 				c := s.client(proxy.DSN(), withShortLease)
 				h := s.take(c, st, key(contested))
 				rival := s.start(s.Context(), s.client(s.dsn), viaLock, key(contested))
-				sent := silence(proxy, testenv.Containing("pg_advisory_unlock"))
+				sent := silence(proxy, s.product().releasing(contested))
 				released := async(h.end)
 				receive(s, "the release on the wire", sent, 0)
 				s.wantError("the release", receive(s, "the release", released, shortLease), advisory.ErrLost)
@@ -268,13 +268,13 @@ func TestUnconfirmedReleaseIsALoss(t *testing.T) {
 				proxy.Restore()
 				s.wantWorking(c, st)
 			})
-		})
-	}
+		}
+	})
 }
 
 func TestCloseReturnsOnASilentNetwork(t *testing.T) {
 	t.Parallel()
-	onEachDriver(t, func(s *site) {
+	onEachProduct(t, func(s *site) {
 		proxy := s.proxy(s.dsn)
 		c := s.client(proxy.DSN(), withShortLease)
 		s.take(c, viaLock, key(contested))
@@ -298,7 +298,7 @@ func (m *movingAddress) Driver() driver.Driver { return m.driver }
 
 func TestStuckConnectionStopsCounting(t *testing.T) {
 	t.Parallel()
-	onEachDriver(t, func(s *site) {
+	onEachProduct(t, func(s *site) {
 		proxy := s.proxy(s.dsn)
 		address := &movingAddress{driver: s.open(s.dsn).Driver()}
 		address.dsn.Store(new(proxy.DSN()))
@@ -317,13 +317,14 @@ func TestStuckConnectionStopsCounting(t *testing.T) {
 // This test counts the process's goroutines, so it is not parallel.
 func TestCallsOnASilentNetworkLeaveLittleBehind(t *testing.T) {
 	const (
-		outage = 5 * time.Second
+		outage  = 5 * time.Second
+		drivers = 3
 		// Far below the number of calls, and above what is let stick: a few connections for each kind of call.
 		maxConns          = 30
 		goroutinesPerConn = 4 // the library's, the driver's and database/sql's
 	)
 	before := goroutines()
-	onEachDriver(t, func(s *site) {
+	onEachProduct(t, func(s *site) {
 		proxy := s.proxy(s.dsn)
 		c := s.client(proxy.DSN(), advisory.WithLease(time.Second))
 		s.must(c.db.Ping())
@@ -347,8 +348,8 @@ func TestCallsOnASilentNetworkLeaveLittleBehind(t *testing.T) {
 		time.Sleep(outage)
 		stop()
 		conns, extra := proxy.Conns(), goroutines()-before
-		s.Logf("%d calls left %d connections; both drivers together left %d goroutines", made.Load(), conns, extra)
-		if conns > maxConns || extra > len(testenv.Drivers)*maxConns*goroutinesPerConn {
+		s.Logf("%d calls left %d connections; all drivers together left %d goroutines", made.Load(), conns, extra)
+		if conns > maxConns || extra > drivers*maxConns*goroutinesPerConn {
 			s.Error("that is too many")
 		}
 

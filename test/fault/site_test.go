@@ -7,10 +7,13 @@ import (
 	"testing"
 	"time"
 
+	"github.com/go-sql-driver/mysql"
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/jackc/pgx/v5/stdlib"
 
 	"github.com/lockkit/lockkit/advisory"
+	"github.com/lockkit/lockkit/backend"
+	mysqlbackend "github.com/lockkit/lockkit/backend/mysql"
 	sqlbackend "github.com/lockkit/lockkit/backend/sql"
 	"github.com/lockkit/lockkit/keys"
 	"github.com/lockkit/lockkit/test/testenv"
@@ -18,8 +21,9 @@ import (
 
 const (
 	defaultLease = 15 * time.Second
+	defaultGrace = time.Second
 	shortLease   = 3 * time.Second
-	// heartbeat is that of both leases.
+	// heartbeat is long enough for three of the library's, so that one surely falls within it.
 	heartbeat = 750 * time.Millisecond
 	// slack is added to every promised bound, for a loaded machine.
 	slack = 3 * time.Second
@@ -41,15 +45,16 @@ type site struct {
 	*testing.T
 	driver string
 	dsn    string
-	// admin is the operator: always direct, always lib/pq.
+	// admin is the operator: always direct, and on PostgreSQL always lib/pq.
 	admin *sql.DB
 }
 
 const adminName = "operator"
 
 func newSite(t *testing.T, driver, dsn string) *site {
-	admin := testenv.Open(t, "postgres", testenv.WithParam(dsn, "application_name", adminName))
-	return &site{T: t, driver: driver, dsn: dsn, admin: admin}
+	s := &site{T: t, driver: driver, dsn: dsn}
+	s.admin = s.product().openAdmin()
+	return s
 }
 
 // inParallel runs test for each driver, all at once.
@@ -83,6 +88,66 @@ func inEachStyle(t *testing.T, styles []style, test func(*site, style)) {
 	}
 }
 
+// onEachProduct is onEachDriver with MySQL as a third. Call it first in a
+// test, so that the pattern /^mysql$ picks out all that runs there.
+func onEachProduct(t *testing.T, test func(*site)) {
+	withMySQL(t, func(t *testing.T, driver string) { test(borrowSite(t, driver)) })
+}
+
+// onEachProductInEachStyle is onEachProduct for each of styles.
+func onEachProductInEachStyle(t *testing.T, styles []style, test func(*site, style)) {
+	withMySQL(t, func(t *testing.T, driver string) {
+		for _, st := range styles {
+			parallelSite(t, st.name, driver, func(s *site) { test(s, st) })
+		}
+	})
+}
+
+// onOwnServerOfEachProduct is onOwnServer with MySQL as a third.
+func onOwnServerOfEachProduct(t *testing.T, test func(*site, restartable)) {
+	withMySQL(t, func(t *testing.T, driver string) {
+		var server restartable
+		if driver == testenv.MySQLDriver {
+			server = testenv.StartMySQL(t)
+		} else {
+			server = testenv.StartServer(t)
+		}
+		test(newSite(t, driver, server.DSN()), server)
+	})
+}
+
+// restartable is a test's own server, of either product.
+type restartable interface {
+	DSN() string
+	Crash()
+	Start()
+	Restart()
+}
+
+// withMySQL is inParallel with one more driver.
+func withMySQL(t *testing.T, test func(t *testing.T, driver string)) {
+	inParallel(t, test)
+	t.Run(testenv.MySQLDriver, func(t *testing.T) {
+		t.Parallel()
+		test(t, testenv.MySQLDriver)
+	})
+}
+
+func borrowSite(t *testing.T, driver string) *site {
+	if driver == testenv.MySQLDriver {
+		return newSite(t, driver, testenv.MySQLDatabase(t))
+	}
+	return newSite(t, driver, testenv.BorrowDatabase(t))
+}
+
+// parallelSite runs test as a parallel subtest with a database of its own.
+func parallelSite(t *testing.T, name, driver string, test func(*site)) {
+	t.Run(name, func(t *testing.T) {
+		t.Parallel()
+		test(borrowSite(t, driver))
+	})
+}
+
 // client is what one process would have: a pool and a Locker on it.
 type client struct {
 	*advisory.Locker
@@ -90,7 +155,11 @@ type client struct {
 }
 
 func newClient(db *sql.DB, opts ...advisory.Option) (client, error) {
-	locker, err := advisory.New(sqlbackend.New(db), opts...)
+	var b backend.Backend = sqlbackend.New(db)
+	if _, isMySQL := db.Driver().(*mysql.MySQLDriver); isMySQL {
+		b = mysqlbackend.New(db)
+	}
+	locker, err := advisory.New(b, opts...)
 	return client{Locker: locker, db: db}, err
 }
 
@@ -169,7 +238,7 @@ func ask[T any](s *site, query string, args ...any) (value T) {
 const otherSessions = ` FROM pg_stat_activity WHERE datname = current_database()
 	AND backend_type = 'client backend' AND application_name <> '` + adminName + `'`
 
-func (s *site) locks() []testenv.AdvisoryLock { return testenv.AdvisoryLocks(s.T, s.admin) }
+func (s *site) locks() []testenv.AdvisoryLock { return s.product().locks() }
 
 // sessionsOn returns the pids that hold id, or else those that wait for it.
 func (s *site) sessionsOn(id int64, granted bool) (pids []int) {
@@ -218,7 +287,13 @@ func (s *site) awaitEmptyQueue(id int64, bound time.Duration) {
 // terminate returns when the session is gone.
 func (s *site) terminate(pid int) {
 	s.Helper()
-	s.exec(s.admin, `SELECT pg_terminate_backend($1, 30000)`, pid)
+	s.product().terminate(pid)
+}
+
+// terminateAll ends every session but the operator's, and returns when they are gone.
+func (s *site) terminateAll() {
+	s.Helper()
+	s.product().terminate(s.product().sessions()...)
 }
 
 // wantHeld checks that exactly ids are in the lock table, in ascending order.
@@ -230,9 +305,9 @@ func (s *site) wantHeld(ids ...int64) {
 	}
 }
 
-// awaitNothingLeft waits until no lock is held and every session is outside a transaction.
+// awaitNothingLeft waits until no lock is held and no session is kept for one.
 func (s *site) awaitNothingLeft() {
 	s.Helper()
 	s.eventually("no advisory lock", func() bool { return len(s.locks()) == 0 })
-	s.eventually("no open transaction", func() bool { return ask[int](s, `SELECT count(*)`+otherSessions+` AND state <> 'idle'`) == 0 })
+	s.eventually("every session to be idle", s.product().allIdle)
 }

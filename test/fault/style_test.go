@@ -16,7 +16,16 @@ type hold struct {
 	ctx     context.Context
 	release func() error
 	session *advisory.Session // or nil
+	conn    connection        // nil unless the lock is the connection's own
 }
+
+// connection is a *sql.Conn or a *sql.Tx.
+type connection interface {
+	execer
+	QueryRowContext(context.Context, string, ...any) *sql.Row
+}
+
+var errResigned = errors.New("resigned")
 
 // end releases the lock, and closes its Session, which would hide a leak from a check in between.
 func (h hold) end() error {
@@ -59,8 +68,31 @@ var (
 	}}
 
 	viaDoTx = style{"DoTx", func(ctx context.Context, c client, r advisory.Request) (hold, error) {
+		return holdOnConnection(func(fn func(context.Context, *sql.Tx) error) error { return c.DoTx(ctx, c.db, r, fn) })
+	}}
+
+	viaDoConn = style{"DoConn", func(ctx context.Context, c client, r advisory.Request) (hold, error) {
+		return holdOnConnection(func(fn func(context.Context, *sql.Conn) error) error { return c.DoConn(ctx, c.db, r, fn) })
+	}}
+
+	// viaOneTerm is Lead that does not campaign again once it has led.
+	viaOneTerm = style{"Lead", func(ctx context.Context, c client, r advisory.Request) (hold, error) {
 		return holdInCallback(func(fn func(context.Context) error) error {
-			return c.DoTx(ctx, c.db, r, func(ctx context.Context, _ *sql.Tx) error { return fn(ctx) })
+			ctx, retire := context.WithCancel(ctx)
+			defer retire()
+			served := false
+			err := c.Lead(ctx, r, func(term context.Context) error {
+				defer retire()
+				served = true
+				return errors.Join(fn(term), errResigned)
+			})
+			switch {
+			case errors.Is(err, errResigned): // Lead passes this on only if the lock outlived it
+				return nil
+			case served:
+				return errors.Join(advisory.ErrLost, err)
+			}
+			return err
 		})
 	}}
 
@@ -91,6 +123,19 @@ func holdInCallback(do func(fn func(context.Context) error) error) (hold, error)
 			return <-result
 		})}, nil
 	}
+}
+
+// holdOnConnection is holdInCallback for a callback that is given a connection.
+func holdOnConnection[C connection](do func(fn func(context.Context, C) error) error) (hold, error) {
+	var conn connection
+	h, err := holdInCallback(func(fn func(context.Context) error) error {
+		return do(func(ctx context.Context, given C) error {
+			conn = given
+			return fn(ctx)
+		})
+	})
+	h.conn = conn
+	return h, err
 }
 
 // once takes r and gives it back.
@@ -125,6 +170,28 @@ func (s *site) start(ctx context.Context, c client, st style, r advisory.Request
 		}
 		return outcome{h, err}
 	})
+}
+
+// startBehind is start for a call that must wait, on a Locker from [site.watchedClient].
+// It returns once the call has seen who is in its way.
+func (s *site) startBehind(c client, st style, r advisory.Request) waiter {
+	s.Helper()
+	ctx, waiting := context.WithCancel(s.Context())
+	defer waiting()
+	w := s.start(context.WithValue(s.Context(), onWaiting{}, waiting), c, st, r)
+	receive(s, st.name+" to wait", ctx.Done(), testenv.Timeout)
+	return w
+}
+
+// onWaiting is the key of a context's function for the Waiting event.
+type onWaiting struct{}
+
+func (s *site) watchedClient(dsn string, opts ...advisory.Option) client {
+	return s.client(dsn, append(opts, advisory.WithObserver(func(ctx context.Context, e advisory.Event) {
+		if waiting, ok := ctx.Value(onWaiting{}).(context.CancelFunc); ok && e.Kind == advisory.Waiting {
+			waiting()
+		}
+	}))...)
 }
 
 func (s *site) take(c client, st style, r advisory.Request) hold {

@@ -1,0 +1,256 @@
+//go:build unix
+
+package fault
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/lockkit/lockkit/advisory"
+	"github.com/lockkit/lockkit/test/testenv"
+)
+
+// failover is one test's view of a promotion that several tests share, since a
+// pair of servers costs more than all of them.
+type failover struct {
+	// address leads to the primary, and after happen to its successor.
+	address string
+	// happen has the standby promoted and moves the address. The operator moves too.
+	happen func() (promoted, moved time.Time)
+}
+
+// failoverCase is a test, and how its clients reach the server.
+type failoverCase struct {
+	name   string
+	pooled bool
+	test   func(*site, failover)
+}
+
+// acrossAFailover runs each case on each driver. With silent, the old primary
+// stops answering before the promotion.
+func acrossAFailover(t *testing.T, silent bool, cases ...failoverCase) {
+	primary := testenv.StartServer(t)
+	operator := newSite(t, "postgres", primary.DSN())
+	for i := range len(cases) * len(testenv.Drivers) {
+		operator.exec(operator.admin, fmt.Sprint("CREATE DATABASE case_", i))
+	}
+	standby := primary.StartReplica(t)
+	operator.eventually("the standby to stream", func() bool {
+		return ask[bool](operator, `SELECT count(*) = 1 AND bool_and(state = 'streaming') FROM pg_stat_replication`)
+	})
+
+	var ready, running sync.WaitGroup
+	defer running.Wait()
+	var promoted time.Time
+	promotion := make(chan struct{})
+	defer close(promotion)
+	for i := range len(cases) * len(testenv.Drivers) {
+		c, driver := cases[i/len(testenv.Drivers)], testenv.Drivers[i%len(testenv.Drivers)]
+		dsnOn := func(server *testenv.Server) string {
+			return testenv.WithParam(server.DSN(), "dbname", fmt.Sprint("case_", i))
+		}
+		ready.Add(1)
+		isReady := sync.OnceFunc(ready.Done)
+		// These must all run at once, which t.Parallel does not promise.
+		running.Go(func() {
+			defer isReady()
+			t.Run(driver+"/"+c.name, func(t *testing.T) {
+				s := newSite(t, driver, dsnOn(primary))
+				r := s.route(c.pooled)
+				c.test(s, failover{address: r.dsn, happen: func() (_, moved time.Time) {
+					isReady()
+					if ready.Wait(); silent {
+						r.wire.Silence()
+					}
+					<-promotion
+					s.follow(dsnOn(standby))
+					r.moveTo(s.dsn, silent)
+					return promoted, time.Now()
+				}})
+			})
+		})
+	}
+	ready.Wait()
+	promoted = time.Now()
+	standby.Promote()
+}
+
+// follow moves the operator to another server.
+func (s *site) follow(dsn string) {
+	s.dsn = dsn
+	s.admin = s.product().openAdmin()
+}
+
+// route is the way from clients to the primary.
+type route struct {
+	dsn string
+	// wire is its last leg.
+	wire   *testenv.Proxy
+	pooler *testenv.PgBouncer // or nil
+}
+
+func (s *site) route(pooled bool, poolerSettings ...string) route {
+	r := route{wire: s.proxy(s.dsn)}
+	if r.dsn = r.wire.DSN(); pooled {
+		r.pooler = testenv.NewPgBouncer(s.T, r.dsn, testenv.TransactionMode, poolerSettings...)
+		r.dsn = r.pooler.DSN
+	}
+	return r
+}
+
+// moveTo repoints the pooler if there is one, and otherwise the name. Open
+// connections stay with the old primary, and silent if they were.
+func (r route) moveTo(dsn string, silent bool) {
+	if r.pooler != nil {
+		r.pooler.Repoint(dsn)
+		return
+	}
+	if r.wire.Repoint(dsn); silent {
+		r.wire.SilenceOpen()
+	}
+}
+
+func TestFailoverWithTheOldPrimarySilent(t *testing.T) {
+	t.Parallel()
+	acrossAFailover(t, true,
+		failoverCase{"direct", false, wantOneHolderThroughout},
+		failoverCase{"pooled", true, wantOneHolderThroughout},
+		failoverCase{"idle connections", false, wantLeaderToResume},
+	)
+}
+
+func TestFailoverWithTheOldPrimaryAnswering(t *testing.T) {
+	t.Parallel()
+	acrossAFailover(t, false,
+		failoverCase{"direct", false, wantOneHolderThroughout},
+		failoverCase{"pooled", true, wantOneHolderThroughout},
+		failoverCase{"before and after", false, wantNoCostBeforeOrLongAfter},
+	)
+}
+
+func wantOneHolderThroughout(s *site, f failover) {
+	c := s.client(f.address, withShortLease)
+	leader := s.take(c, viaOneTerm, advisory.All(key(contested), key(bystander), key(spare)))
+	session := s.take(c, viaSession, key(spare+1))
+	oldToken := s.token(leader)
+	successors := map[string]<-chan start{
+		"a waiter":  timed(s.startBehind(s.watchedClient(f.address, withShortLease), viaDo, key(contested))),
+		"a standby": timed(s.startBehind(s.watchedClient(f.address, withShortLease), viaOneTerm, key(bystander))),
+	}
+	time.Sleep(heartbeat) // for every Locker to have counted the standby
+	stops := []<-chan time.Time{stopping(leader), stopping(session)}
+
+	promoted, moved := f.happen()
+	successors["a new process"] = timed(s.start(s.Context(), s.client(f.address, withShortLease), viaDo, key(spare)))
+	successors["a new Session"] = timed(s.start(s.Context(), s.client(f.address, withShortLease), viaSession, key(spare+1)))
+	s.wantPaused(s.client(f.address))
+
+	earliest, what := promoted.Add(shortLease), "the end of the pause"
+	for _, stopped := range stops {
+		at := receive(s, "an old holder to stop", stopped, shortLease*4/5)
+		s.Logf("an old holder stopped %v after the move", at.Sub(moved))
+		if at.After(earliest) {
+			earliest, what = at, "an old holder stopped"
+		}
+	}
+	s.wantLoss(leader, 0)
+	s.wantLoss(session, 0)
+	for name, started := range successors {
+		h := s.wantAfter(name, started, 2*shortLease, earliest, what)
+		if h.session == nil && s.token(h) <= oldToken {
+			s.Errorf("%s has token %d, after %d", name, s.token(h), oldToken)
+		}
+		s.wantKept(h)
+	}
+
+	h := s.take(c, viaLock, key(contested))
+	s.wantHeld(contested) // on the new primary
+	s.wantKept(h)
+}
+
+// wantPaused takes a Locker with the default lease, on a server that was just promoted.
+func (s *site) wantPaused(c client) {
+	s.Helper()
+	free := advisory.Name("free")
+	for _, st := range holders {
+		if err := st.once(s.Context(), c, free.Within(0)); err == nil || errors.Is(err, advisory.ErrBusy) {
+			s.Errorf("a try by %s = %v, want an error that is not ErrBusy", st.name, err)
+		}
+	}
+	s.must(viaDoTx.once(s.Context(), c, free.Within(0)))
+}
+
+func wantLeaderToResume(s *site, f failover) {
+	c := s.client(f.address, withShortLease)
+	terms := make(chan context.Context, 1)
+	ctx, resign := context.WithCancel(s.Context())
+	defer resign()
+	result := async(func() error {
+		return c.Lead(ctx, key(contested), func(term context.Context) error {
+			terms <- term
+			<-term.Done()
+			return term.Err()
+		})
+	})
+	first := receive(s, "the first term", terms, testenv.Timeout)
+	s.fillIdle(c.db, 25)
+
+	promoted, _ := f.happen()
+	receive(s, "the second term", terms, 2*shortLease-time.Since(promoted))
+	s.Logf("Lead resumed after %v", time.Since(promoted))
+	s.wantError("the end of the first term", context.Cause(first), advisory.ErrLost)
+	s.wantHeld(contested)
+	resign()
+	s.wantError("Lead", receive(s, "Lead", result, 0), context.Canceled)
+}
+
+func wantNoCostBeforeOrLongAfter(s *site, f failover) {
+	s.wantSteadyConnections()
+	_, moved := f.happen()
+	s.must(viaDoConn.once(s.Context(), s.client(f.address), key(contested).Within(0)))
+	s.must(viaDo.once(s.Context(), s.client(f.address, advisory.WithGrace(0)), key(contested).Within(0)))
+
+	const rounding = time.Second // the server dates its promotion in whole seconds
+	time.Sleep(shortLease + rounding - time.Since(moved))
+	s.must(viaDo.once(s.Context(), s.client(f.address, withShortLease), key(contested).Within(0)))
+}
+
+// wantSteadyConnections holds a lock through several looks at the address.
+func (s *site) wantSteadyConnections() {
+	s.Helper()
+	proxy := s.proxy(s.dsn)
+	c := s.client(proxy.DSN(), withShortLease)
+	s.fillIdle(c.db, 3)
+	h := s.take(c, viaDo, key(contested))
+	time.Sleep(shortLease / 2)
+	s.wantKept(h)
+	if opened, open := proxy.Accepted(), proxy.Conns(); opened != 3 || open != 3 {
+		s.Errorf("%d connections were opened and %d are open, want the pool's first 3", opened, open)
+	}
+}
+
+func TestWatchingTheAddressOpensAndClosesNoConnection(t *testing.T) {
+	t.Parallel()
+	onEachProduct(t, (*site).wantSteadyConnections)
+}
+
+// A try fails during a pause, so one that succeeds shows that there is none.
+func TestNewOrRestartedServerGrantsAtOnceAndItsTokensRise(t *testing.T) {
+	t.Parallel()
+	onOwnServerOfEachProduct(t, func(s *site, server restartable) {
+		veteran := s.client(s.dsn)
+		var last int64
+		for _, event := range []func(){func() {}, server.Restart, func() { server.Crash(); server.Start() }} {
+			event()
+			for _, c := range []client{s.client(s.dsn), veteran} {
+				h := s.take(c, viaDo, key(contested).Within(0))
+				last = s.wantTokenAbove(h, last)
+				s.wantKept(h)
+			}
+		}
+	})
+}
