@@ -33,11 +33,17 @@ func (e cronElector) IsLeader(context.Context) error {
 type candidate struct {
 	cronElector
 	runs   atomic.Int32
+	lost   atomic.Bool
 	resign func()
 }
 
 func (s *scene) newCandidate() *candidate {
-	t, c := s.t, &candidate{cronElector: cronElector{s.replica()}}
+	t, c := s.t, new(candidate)
+	c.locker = s.replica(advisory.WithObserver(func(_ context.Context, e advisory.Event) {
+		if e.Kind == advisory.Lost {
+			c.lost.Store(true)
+		}
+	}))
 	ctx, cancel := context.WithCancel(t.Context())
 	c.resign = cancel
 	ended := make(chan error)
@@ -81,11 +87,10 @@ func TestGocronElectorKeepsOneLeader(t *testing.T) {
 	testenv.Eventually(t, "the leader to learn of its loss", func() bool {
 		// In this order, a successor that is seen has begun before the old leader was asked.
 		succeeded := slices.ContainsFunc(all, func(c *candidate) bool { return c != first && c.leads() })
-		stillLeads := first.leads()
-		if succeeded && stillLeads {
+		if succeeded && first.leads() {
 			t.Fatal("two replicas lead")
 		}
-		return !stillLeads
+		return first.lost.Load() // it may lead again before the next look
 	})
 
 	second := awaitLeader(t, all)

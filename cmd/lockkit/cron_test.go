@@ -16,6 +16,8 @@ func (s *scene) holding() *process {
 	s.t.Helper()
 	p := s.script("echo $$ ready; exit 3", "--hold-at-least", "1h")
 	awaitDeath(s.t, p.pids()...)
+	// Until lockkit has dismissed its guard, it may take a signal to be the command's.
+	testenv.Eventually(s.t, "the hold to begin", func() bool { return !hasChildren(p.Process.Pid) })
 	return p
 }
 

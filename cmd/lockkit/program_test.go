@@ -184,6 +184,14 @@ func alive(pid int) bool {
 	return !bytes.Contains(stat, []byte(") Z ")) && syscall.Kill(pid, 0) == nil
 }
 
+// hasChildren is false where /proc cannot tell.
+func hasChildren(pid int) bool {
+	return slices.ContainsFunc(must(filepath.Glob(fmt.Sprintf("/proc/%d/task/*/children", pid))), func(file string) bool {
+		children, _ := os.ReadFile(file) // the thread may have ended
+		return len(children) > 0
+	})
+}
+
 func awaitDeath(t *testing.T, pids ...int) {
 	t.Helper()
 	testenv.Eventually(t, "the command's processes to end", func() bool { return !slices.ContainsFunc(pids, alive) })
