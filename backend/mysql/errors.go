@@ -22,9 +22,10 @@ var (
 	errNotMySQL = unsupported("it does not answer as MySQL or MariaDB does")
 	errReadOnly = unsupported("the server is read-only, as a replica is, " +
 		"and its locks would exclude nobody on the primary: connect to the primary")
-	errReplica = unsupported("the server is a replica, whose locks exclude nobody on its primary: connect to the primary")
-	errCharset = unsupported("character_set_connection and character_set_results must not be ucs2, utf16 or utf32")
-	errNoLease = unsupported("a proxy ignores SET wait_timeout or moves the session, " +
+	errReplica   = unsupported("the server is a replica, whose locks exclude nobody on its primary: connect to the primary")
+	errCharset   = unsupported("character_set_connection and character_set_results must not be ucs2, utf16 or utf32")
+	errLookOrder = unsupported("the server evaluates IS_USED_LOCK out of order, so a writer could miss a reader")
+	errNoLease   = unsupported("a proxy ignores SET wait_timeout or moves the session, " +
 		"so locks would not be safe: connect to the server directly")
 
 	errInUse = errors.New("every free connection in the pool has a lock or a transaction that other code left there")

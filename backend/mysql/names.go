@@ -1,6 +1,7 @@
 package mysqlbackend
 
 import (
+	"crypto/rand"
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
@@ -67,6 +68,11 @@ func (n names) literals(k keys.Key) speller {
 		}
 		return "'" + stem + p.suffix() + "'"
 	}
+}
+
+// uniqueName is one that no other session uses.
+func uniqueName(purpose string) string {
+	return namespace + purpose + ":" + strings.ToLower(rand.Text())
 }
 
 // textLiteral quotes any text, whatever the session's sql_mode and character set.

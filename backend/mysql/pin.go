@@ -2,11 +2,9 @@ package mysqlbackend
 
 import (
 	"context"
-	"crypto/rand"
 	"database/sql"
 	"errors"
 	"fmt"
-	"strings"
 	"time"
 
 	"github.com/lockkit/lockkit/backend"
@@ -45,7 +43,7 @@ func (b *Backend) pin(ctx context.Context, pooled *sql.Conn, lease time.Duration
 	c := &conn{
 		ctx:          ctx,
 		backend:      b,
-		marker:       "'" + namespace + "session:" + strings.ToLower(rand.Text()) + "'",
+		marker:       "'" + uniqueName("session") + "'",
 		leaseSeconds: unitsIn(lease, time.Second),
 	}
 	if known := b.own.Load(); known.fresh() {

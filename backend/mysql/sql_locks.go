@@ -9,6 +9,10 @@ import (
 
 // The expressions here rely on the server to evaluate CASE lazily, and select
 // lists, operands and the rows of JSON_TABLE in order.
+//
+// Some versions take IS_USED_LOCK of a constant for a constant, and evaluate what
+// is built on it before the statement runs. So each look that must follow a
+// GET_LOCK has a RAND() in it, which no optimizer may fold.
 
 // A speller returns the SQL for one of a key's names.
 type speller func(part) string
@@ -40,24 +44,34 @@ func (a action) expression(name speller, target part) string {
 	case tryAlias:
 		return "GET_LOCK(" + name(gate) + ",0) IS TRUE"
 	case tryUpgrade:
-		noOthers := func() string {
-			return eachReader(" AND ", func(p part) string { return freeOrOwnSQL(name(p)) })
-		}
-		return "CASE" + takeGateSQL(name, noOthers)
-	}
-	noReaders := func() string {
-		return "COALESCE(" + eachReader(",", func(p part) string { return "IS_USED_LOCK(" + name(p) + ")" }) + ") IS NULL"
+		return "CASE" + takeGateSQL(name, func() string {
+			return "NOT(" + eachReader(" AND ", func(p part) string { return freeOrOwnSQL(name(p)) }) + ")"
+		})
 	}
 	// Readers mostly have the first name. Looking there first spares their tries
 	// a gate that is shut for an instant by a writer who cannot succeed.
-	return "CASE WHEN IS_USED_LOCK(" + name(0) + ") THEN 0" + takeGateSQL(name, noReaders)
+	return "CASE WHEN IS_USED_LOCK(" + name(0) + ") THEN 0" + takeGateSQL(name, func() string {
+		return "COALESCE(" + eachReader(",", func(p part) string { return "IS_USED_LOCK(" + name(p) + ")" }) + ",RAND()<0)"
+	})
 }
 
-// takeGateSQL ends a CASE. unread is a function so that names are spelled in the
-// order in which they appear, which placeholders need.
-func takeGateSQL(name speller, unread func() string) string {
-	return " WHEN GET_LOCK(" + name(gate) + ",0) IS NOT TRUE THEN 0 WHEN " + unread() +
-		" THEN 1 ELSE " + releaseSQL(name(gate)) + "-1 END"
+// takeGateSQL ends a CASE. anyReader is a function so that names are spelled in
+// the order in which they appear, which placeholders need.
+func takeGateSQL(name speller, anyReader func() string) string {
+	return " WHEN GET_LOCK(" + name(gate) + ",0) IS NOT TRUE THEN 0 WHEN " + anyReader() +
+		" THEN " + releaseSQL(name(gate)) + "-1 ELSE 1 END"
+}
+
+// lookOrderSQL is a writer's try whose gate is also one of its reader names. It
+// gives 0 if the server looks only after it has taken, and holds nothing afterwards.
+func lookOrderSQL(unusedName string) string {
+	name := func(p part) string {
+		if p == readers-1 {
+			p = gate
+		}
+		return "'" + unusedName + p.suffix() + "'"
+	}
+	return selectSQL(tryExclusive.expression(name, gate), releaseSQL(name(gate)))
 }
 
 // takeReaderSQL gives 1 more than the first reader name that it can take, or 0.
@@ -70,8 +84,10 @@ func takeReaderSQL(name speller) string {
 func releaseSQL(name string) string { return "RELEASE_LOCK(" + name + ")" }
 
 func freeOrOwnSQL(name string) string {
-	return "IFNULL(IS_USED_LOCK(" + name + ")=CONNECTION_ID(),1)"
+	return "IFNULL(" + holderNowSQL(name) + "=CONNECTION_ID(),1)"
 }
+
+func holderNowSQL(name string) string { return "IS_USED_LOCK(IF(RAND()<0,NULL," + name + "))" }
 
 func eachReader(separator string, sql func(part) string) string {
 	var all [readers]string
@@ -154,7 +170,7 @@ func endWaitSQL(stem string) []string {
 }
 
 func interruptSQL(stem, pid string) string {
-	return "KILL QUERY IF(GET_LOCK(" + aimingNameSQL(pid) + ",1),IFNULL(IS_USED_LOCK(" + waitingNameSQL(stem, pid) + "),0),0)"
+	return "KILL QUERY IF(GET_LOCK(" + aimingNameSQL(pid) + ",1),IFNULL(" + holderNowSQL(waitingNameSQL(stem, pid)) + ",0),0)"
 }
 
 // waitSQL gives the value of wait in its second column of four. The server ends

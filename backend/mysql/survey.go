@@ -71,12 +71,20 @@ func survey(ctx context.Context, conn *sql.Conn) (*server, error) {
 		return nil, err
 	}
 	s := &server{dialect: d}
-	for _, read := range []func(context.Context, *sql.Conn) error{s.readIdentity, s.refuseClusters, s.readRole} {
+	for _, read := range []func(context.Context, *sql.Conn) error{s.readIdentity, s.refuseClusters, s.readRole, proveLookOrder} {
 		if err := read(ctx, conn); err != nil {
 			return s, err
 		}
 	}
 	return s, nil
+}
+
+func proveLookOrder(ctx context.Context, conn *sql.Conn) error {
+	var row [2]sql.NullInt64
+	if err := selectInts(ctx, conn, lookOrderSQL(uniqueName("probe")), row[:]); err != nil || row[0].Int64 == 0 {
+		return err
+	}
+	return errLookOrder
 }
 
 // imitators speak the protocol, and name themselves in their version.

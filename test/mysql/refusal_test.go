@@ -90,3 +90,10 @@ func TestRefusesAProxyThatIgnoresTheLease(t *testing.T) {
 		wantErr(t, err, backend.ErrUnsupported, "wait_timeout")
 	}
 }
+
+// The rewrite has the effect of an optimizer that looks for readers before the gate is taken.
+func TestRefusesAServerThatLooksTooEarly(t *testing.T) {
+	refuses(newClient(t).rewriting(func(statement string) string {
+		return strings.ReplaceAll(statement, "WHEN COALESCE(", "WHEN COALESCE(0,")
+	}), "out of order")
+}

@@ -10,7 +10,7 @@ import (
 	mysqlbackend "github.com/lockkit/lockkit/backend/mysql"
 )
 
-// rewriting returns another client, whose unprepared statements pass through rewrite.
+// rewriting returns another client, whose statements pass through rewrite.
 func (c *client) rewriting(rewrite func(string) string) *client {
 	connector, err := mysql.NewConnector(configOf(c.t, c.dsn))
 	check(c.t, err)
@@ -32,6 +32,10 @@ func (r rewriter) Connect(ctx context.Context) (driver.Conn, error) {
 type rewrittenConn struct {
 	driver.Conn
 	rewrite func(string) string
+}
+
+func (r rewrittenConn) Prepare(query string) (driver.Stmt, error) {
+	return r.Conn.Prepare(r.rewrite(query))
 }
 
 func (r rewrittenConn) ExecContext(ctx context.Context, query string, args []driver.NamedValue) (driver.Result, error) {

@@ -113,6 +113,12 @@ func TestOnAPrivateServer(t *testing.T) {
 		exercise(clientOf(t, ours), clientOf(t, ours), 1)
 	})
 
+	t.Run("the user's functions do not stand in for the server's", func(t *testing.T) {
+		root.exec("CREATE FUNCTION `is_used_lock`(name TEXT) RETURNS INT NO SQL RETURN NULL")
+		root.exec("CREATE FUNCTION `get_lock`(name TEXT, t INT) RETURNS INT NO SQL RETURN 1")
+		exercise(clientOf(t, root.dsn), clientOf(t, root.dsn), 2)
+	})
+
 	t.Run("a server that turns read-only loses its holders and takes no more", func(t *testing.T) {
 		c := clientOf(t, ours)
 		holder, conn := c.session().takes(exclusive(k)), c.conn()

@@ -34,9 +34,6 @@ func TestSessionSettingsChangeNothing(t *testing.T) {
 	} else {
 		settings = append(settings, "max_execution_time=30", "transaction_read_only=1")
 	}
-	// Functions of the user's do not stand in for the server's.
-	plain.exec("CREATE FUNCTION `is_used_lock`(name TEXT) RETURNS INT NO SQL RETURN NULL")
-	plain.exec("CREATE FUNCTION `get_lock`(name TEXT, t INT) RETURNS INT NO SQL RETURN 1")
 	for i, setting := range settings {
 		t.Run(setting, func(t *testing.T) {
 			name, value, _ := strings.Cut(setting, "=")

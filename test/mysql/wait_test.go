@@ -2,6 +2,7 @@ package mysql_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"strings"
@@ -127,21 +128,38 @@ func TestTheLoserOfARaceSeesTheWinner(t *testing.T) {
 	c := newClient(t)
 	pause := configOf(t, c.dsn).DBName
 	slow := c.rewriting(func(statement string) string {
-		return strings.Replace(statement, "WHEN GET_LOCK('lk:", "WHEN GET_LOCK('"+pause+"',60)+RELEASE_LOCK('"+pause+"')=0 THEN 0 WHEN GET_LOCK('lk:", 1)
+		if strings.Contains(statement, "probe") {
+			return statement
+		}
+		return strings.ReplaceAll(statement, "WHEN GET_LOCK(", "WHEN GET_LOCK('"+pause+"',60)+RELEASE_LOCK('"+pause+"')=0 THEN 0 WHEN GET_LOCK(")
 	})
-	for _, race := range [][2]backend.Lock{{exclusive(k), shared(k)}, {shared(k2), exclusive(k2)}} {
-		winner, loser, pauser, granted := race[0], slow.session(), c.conn(), []bool{true}
+	pauser := c.conn()
+	race := func(t *testing.T, loser *session, try []backend.Lock, winning backend.Lock) {
+		granted := make([]bool, len(try))
 		scalar[int](t, pauser, "SELECT GET_LOCK(?, 60)", pause)
-		trying := background(func() error { return loser.Apply(nil, race[1:], granted) })
+		trying := background(func() error { return loser.Apply(nil, try, granted) })
 		testenv.Eventually(t, "the try to be held up", func() bool {
 			return scalar[bool](t, c.db, "SELECT state <=> 'User lock' FROM information_schema.processlist WHERE id = ?", loser.pid)
 		})
-		c.session().takes(winner)
+		winner := c.session().takes(winning)
 		scalar[int](t, pauser, "SELECT RELEASE_LOCK(?)", pause)
 		check(t, result(t, trying))
+		check(t, errors.Join(winner.end(), loser.end()))
 		equal(t, "the loser was granted", granted[0], false)
-		c.sees(winner.Key, winner.Mode.String())
+		c.sees(k, "")
 	}
+	for _, locks := range [][2]backend.Lock{{exclusive(k), shared(k)}, {shared(k), exclusive(k)}} {
+		for form, shape := range map[string]struct{ warmUp, size int }{"text": {0, 1}, "prepared": {10, 1}, "table": {10, 3}} {
+			t.Run(fmt.Sprint(locks[0].Mode, "/", form), func(t *testing.T) {
+				loser := slow.session()
+				for range shape.warmUp {
+					loser.takes(locks[0]).releases(locks[0])
+				}
+				race(t, loser, []backend.Lock{locks[0], exclusive(k2), exclusive(keys.Int64(3))}[:shape.size], locks[1])
+			})
+		}
+	}
+	t.Run("upgrade", func(t *testing.T) { race(t, slow.session().takes(shared(k)), []backend.Lock{exclusive(k)}, shared(k)) })
 }
 
 // The batches go as plain text, as prepared select lists and as tables.
