@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"errors"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/lockkit/lockkit/backend"
@@ -29,18 +30,31 @@ const (
 	assumedPool = 20
 	// pollersPerPause bounds the rate of all polls together.
 	pollersPerPause = 16
+	// handoverPatience is the moment that ask.afterHolder gives.
+	handoverPatience = 2 * time.Millisecond
 )
 
 // borrowers is the callers of one Locker that lock on borrowed connections.
 type borrowers struct {
 	byKey    turnstile.Turnstiles[keys.Key]
 	onServer turnstile.Turnstiles[struct{}]
+	// nearby says that a transaction has begun in less than nearbyBegin.
+	nearby atomic.Bool
 }
 
 // borrower asks for a call's locks on a connection of the application's.
 type borrower interface {
-	// attempt waits at most wait. Unless it reports true, it keeps nothing.
-	attempt(ctx context.Context, wait, waited time.Duration) (granted bool, err error)
+	// attempt keeps nothing unless it reports true.
+	attempt(ctx context.Context, a ask) (granted bool, err error)
+}
+
+// ask is the terms of one attempt. The zero value only tries.
+type ask struct {
+	// wait bounds it, and waited is how long the call has waited before.
+	wait, waited time.Duration
+	// afterHolder, unless nil, gives a caller in this process a moment to
+	// finish with the key, and reports whether it has.
+	afterHolder func() bool
 }
 
 // pooledWait is one call's way through the turnstiles.
@@ -50,11 +64,13 @@ type pooledWait struct {
 	borrower borrower
 	db       Beginner
 
-	since   time.Time
-	contest *contest.Contest
-	moved   chan struct{}
-	turn    *turnstile.Ticket[keys.Key]
-	seat    *turnstile.Ticket[struct{}]
+	since time.Time
+	// deferred says that the call has yet to ask, because another here had the key.
+	deferred bool
+	contest  *contest.Contest
+	moved    chan struct{}
+	turn     *turnstile.Ticket[keys.Key]
+	seat     *turnstile.Ticket[struct{}]
 }
 
 // borrow attempts until the locks are granted. The caller then calls leave when they end.
@@ -68,7 +84,7 @@ func (c *call) borrow(ctx context.Context, b borrower, db Beginner) (leave func(
 	}()
 	// A reader need not queue behind readers, and only the server knows of any writer.
 	if c.wait == 0 || w.reads() {
-		if granted, err = b.attempt(ctx, 0, 0); granted || err != nil {
+		if granted, err = b.attempt(ctx, ask{}); granted || err != nil {
 			return func() {}, err
 		}
 	}
@@ -107,10 +123,10 @@ func (w *pooledWait) wait() (granted bool, err error) {
 		}
 		left := w.left()
 		if left <= 0 { // whatever was in the way here may have gone
-			return w.borrower.attempt(w.ctx, 0, 0)
+			return w.borrower.attempt(w.ctx, ask{})
 		}
-		if try && (w.turn == nil || w.turn.Position().First) {
-			if granted, err = w.borrower.attempt(w.ctx, 0, 0); granted || err != nil {
+		if w.deferred = try && w.turn != nil && !w.turn.Position().First; try && !w.deferred {
+			if granted, err = w.borrower.attempt(w.ctx, ask{}); granted || err != nil {
 				return granted, err
 			}
 		}
@@ -175,11 +191,16 @@ func (w *pooledWait) oneRound() (granted bool, err error) {
 		if err := w.pause(seat.Line); err != nil || w.seat.Position().Admitted {
 			return false, err
 		}
-		return w.borrower.attempt(w.ctx, 0, 0)
+		return w.borrower.attempt(w.ctx, ask{})
 	}
 	slice, last := beforeDeadline(w.ctx, min(w.left(), w.contest.Slice(w.locker.mux.Slice())))
 	began := time.Now()
-	granted, err = w.borrower.attempt(w.ctx, max(0, slice), time.Since(w.since))
+	a := ask{wait: max(0, slice), waited: time.Since(w.since)}
+	if w.turn != nil && w.deferred && slice > handoverPatience {
+		a.afterHolder = w.afterHolder
+	}
+	w.deferred = false
+	granted, err = w.borrower.attempt(w.ctx, a)
 	w.seat.Leave()
 	w.seat = nil
 	switch {
@@ -193,6 +214,19 @@ func (w *pooledWait) oneRound() (granted bool, err error) {
 	}
 	w.look()
 	return false, nil
+}
+
+func (w *pooledWait) afterHolder() bool {
+	timeout := time.NewTimer(handoverPatience)
+	defer timeout.Stop()
+	for !w.turn.Position().First {
+		select {
+		case <-w.moved:
+		case <-timeout.C:
+			return false
+		}
+	}
+	return true
 }
 
 func (w *pooledWait) pause(pollers int) error {

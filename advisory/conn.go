@@ -3,6 +3,7 @@ package advisory
 import (
 	"context"
 	"database/sql"
+	"database/sql/driver"
 	"errors"
 	"fmt"
 	"time"
@@ -79,6 +80,7 @@ func (k *Lock) holdOn(on *connHolder, use purpose) {
 // connSource lends connections, as *sql.DB does.
 type connSource interface {
 	Conn(context.Context) (*sql.Conn, error)
+	Stats() sql.DBStats
 }
 
 // connHolder is one connection as an owner of locks.
@@ -91,8 +93,19 @@ type connHolder struct {
 	free   backend.Unlock
 }
 
-// attempt implements [borrower].
-func (h *connHolder) attempt(ctx context.Context, wait, _ time.Duration) (granted bool, err error) {
+// attempt implements [borrower]. A sql.Conn, unlike a sql.DB, does not retry on a stale connection.
+func (h *connHolder) attempt(ctx context.Context, a ask) (granted bool, err error) {
+	granted, err = h.lockOne(ctx, a.wait)
+	if h.source == nil || !errors.Is(err, driver.ErrBadConn) {
+		return granted, err
+	}
+	for stale := h.source.Stats().Idle + 1; stale > 0 && errors.Is(err, driver.ErrBadConn); stale-- {
+		granted, err = h.lockOne(ctx, a.wait)
+	}
+	return granted, err
+}
+
+func (h *connHolder) lockOne(ctx context.Context, wait time.Duration) (granted bool, err error) {
 	l := h.locker
 	if h.source != nil {
 		if h.conn, err = l.conn(ctx, h.source); err != nil {

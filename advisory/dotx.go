@@ -135,9 +135,31 @@ func (c *call) enter(b borrower, db Beginner) (leave func(), err error) {
 	}, nil
 }
 
-// attempt implements [borrower].
-func (h *txHolder) attempt(ctx context.Context, wait, waited time.Duration) (granted bool, err error) {
-	l := h.locker
+// nearbyBegin is a round trip that costs less than a bounded wait on the server does.
+const nearbyBegin = 150 * time.Microsecond
+
+// attempt implements [borrower]. Behind another caller in this process, a try
+// when that one has finished saves the server a wait. It costs a round trip at
+// each hand-over, though, and so is only for a server that is nearby.
+func (h *txHolder) attempt(ctx context.Context, a ask) (bool, error) {
+	if a.afterHolder != nil && h.locker.borrowers.nearby.Load() {
+		wait := a.wait
+		granted, err := h.lockNew(ctx, a.waited, func() time.Duration {
+			if a.afterHolder() {
+				wait = 0
+			}
+			return wait
+		})
+		if granted || err != nil || wait > 0 {
+			return granted, err
+		}
+	}
+	return h.lockNew(ctx, a.waited, func() time.Duration { return a.wait })
+}
+
+// lockNew begins a transaction, and then waits in it for as long as howLong says.
+func (h *txHolder) lockNew(ctx context.Context, waited time.Duration, howLong func() time.Duration) (granted bool, err error) {
+	l, began := h.locker, time.Now()
 	if h.tx, h.release, err = l.begin(ctx, h.db, &sql.TxOptions{Isolation: sql.LevelReadCommitted}); err != nil {
 		return false, err
 	}
@@ -147,6 +169,10 @@ func (h *txHolder) attempt(ctx context.Context, wait, waited time.Duration) (gra
 			h.release()
 		}
 	}()
+	if nearby := &l.borrowers.nearby; !nearby.Load() && time.Since(began) < nearbyBegin {
+		nearby.Store(true)
+	}
+	wait := howLong()
 	if wait == 0 && h.ctx.Done() == nil {
 		ctx = h.ctx // a try ends by itself, and lib/pq pays for a context that can end
 	}
@@ -161,7 +187,7 @@ func (h *txHolder) attempt(ctx context.Context, wait, waited time.Duration) (gra
 type connTxHolder txHolder
 
 // attempt implements [borrower].
-func (h *connTxHolder) attempt(ctx context.Context, wait, waited time.Duration) (granted bool, err error) {
+func (h *connTxHolder) attempt(ctx context.Context, a ask) (granted bool, err error) {
 	on := connHolder{call: &h.call}
 	switch db := h.db.(type) {
 	case *sql.Conn:
@@ -171,7 +197,7 @@ func (h *connTxHolder) attempt(ctx context.Context, wait, waited time.Duration) 
 	default:
 		return false, invalid("on this server DoTx needs a *sql.DB or a *sql.Conn, or a type that embeds a *sql.DB, not a %T", db)
 	}
-	if granted, err = on.attempt(ctx, wait, waited); !granted {
+	if granted, err = on.attempt(ctx, a); !granted {
 		return false, err
 	}
 	tx, release, err := h.locker.begin(ctx, on.conn, nil)

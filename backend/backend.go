@@ -53,7 +53,8 @@ type Backend interface {
 	// repeats. It reports false when one was busy. Until unlock is called it
 	// leaves conn alone, and the locks end only with the connection.
 	//
-	// Unless it reports true, conn is as it was or has been closed for good.
+	// Unless it reports true, conn is as it was or has been closed for good. If
+	// another connection may work, the error matches driver.ErrBadConn.
 	LockConn(ctx context.Context, conn *sql.Conn, locks []Lock, opts ConnOptions) (unlock Unlock, granted bool, err error)
 
 	// LockTx takes all of locks in tx, in the order given, or none of them.
