@@ -1,8 +1,9 @@
 package advisory
 
 import (
+	"cmp"
 	"context"
-	"database/sql"
+	"database/sql/driver"
 	"errors"
 	"slices"
 	"sync/atomic"
@@ -12,6 +13,7 @@ import (
 	"github.com/lockkit/lockkit/internal/acquire"
 	"github.com/lockkit/lockkit/internal/contest"
 	"github.com/lockkit/lockkit/internal/detach"
+	"github.com/lockkit/lockkit/internal/sidekey"
 	"github.com/lockkit/lockkit/internal/turnstile"
 	"github.com/lockkit/lockkit/keys"
 )
@@ -71,6 +73,7 @@ type pooledWait struct {
 	moved    chan struct{}
 	turn     *turnstile.Ticket[keys.Key]
 	seat     *turnstile.Ticket[struct{}]
+	plea     *Lock // or nil
 }
 
 // borrow attempts until the locks are granted. The caller then calls leave when they end.
@@ -78,13 +81,14 @@ func (c *call) borrow(ctx context.Context, b borrower, db Beginner) (leave func(
 	w := &pooledWait{call: c, ctx: ctx, borrower: b, db: db}
 	granted := false
 	defer func() { // also after a panic in the observer
+		w.setPlea(false)
 		if w.seat.Leave(); !granted || w.reads() {
 			w.turn.Leave()
 		}
 	}()
 	// A reader need not queue behind readers, and only the server knows of any writer.
 	if c.wait == 0 || w.reads() {
-		if granted, err = b.attempt(ctx, ask{}); granted || err != nil {
+		if granted, err = w.attempt(ask{}); granted || err != nil {
 			return func() {}, err
 		}
 	}
@@ -123,10 +127,10 @@ func (w *pooledWait) wait() (granted bool, err error) {
 		}
 		left := w.left()
 		if left <= 0 { // whatever was in the way here may have gone
-			return w.borrower.attempt(w.ctx, ask{})
+			return w.attempt(ask{})
 		}
 		if w.deferred = try && w.turn != nil && !w.turn.Position().First; try && !w.deferred {
-			if granted, err = w.borrower.attempt(w.ctx, ask{}); granted || err != nil {
+			if granted, err = w.attempt(ask{}); granted || err != nil {
 				return granted, err
 			}
 		}
@@ -158,6 +162,7 @@ func (w *pooledWait) awaitTurn() error {
 		case at.Admitted || w.left() <= 0:
 			return nil
 		}
+		w.leaveSeat() // which would be no use to anyone meanwhile
 		w.announce()
 		if err := w.sleep(w.left()); err != nil {
 			return err
@@ -184,14 +189,14 @@ func (w *pooledWait) sleep(d time.Duration) error {
 // oneRound is a slice on the server if there is a seat, or else a pause and a try.
 func (w *pooledWait) oneRound() (granted bool, err error) {
 	if w.seat == nil {
-		w.seat = w.locker.borrowers.onServer.Join(struct{}{}, w.seats(), w.moved)
+		w.seat = w.locker.borrowers.onServer.Join(struct{}{}, max(1, w.poolSize()/poolShare), w.moved)
 	}
 	seat := w.seat.Position()
 	if !seat.Admitted {
 		if err := w.pause(seat.Line); err != nil || w.seat.Position().Admitted {
 			return false, err
 		}
-		return w.borrower.attempt(w.ctx, ask{})
+		return w.attempt(ask{})
 	}
 	slice, last := beforeDeadline(w.ctx, min(w.left(), w.contest.Slice(w.locker.mux.Slice())))
 	began := time.Now()
@@ -200,13 +205,13 @@ func (w *pooledWait) oneRound() (granted bool, err error) {
 		a.afterHolder = w.afterHolder
 	}
 	w.deferred = false
-	granted, err = w.borrower.attempt(w.ctx, a)
-	w.seat.Leave()
-	w.seat = nil
+	granted, err = w.attempt(a)
+	w.leaveSeat()
 	switch {
 	case granted || err != nil || w.left() <= 0:
 		return granted, err
 	case time.Since(began) <= slice/2: // this kind of lock only tries
+		w.plead()
 		return false, w.pause(0)
 	case last:
 		<-w.ctx.Done()
@@ -214,6 +219,11 @@ func (w *pooledWait) oneRound() (granted bool, err error) {
 	}
 	w.look()
 	return false, nil
+}
+
+func (w *pooledWait) leaveSeat() {
+	w.seat.Leave()
+	w.seat = nil
 }
 
 func (w *pooledWait) afterHolder() bool {
@@ -235,35 +245,68 @@ func (w *pooledWait) pause(pollers int) error {
 	return w.sleep(min(pause, w.left()))
 }
 
-func (w *pooledWait) seats() int {
+func (w *pooledWait) poolSize() int {
 	size := 0
-	if pool, ok := w.db.(interface{ Stats() sql.DBStats }); ok {
+	if pool, ok := w.db.(connSource); ok {
 		size = pool.Stats().MaxOpenConnections
 	}
-	if size == 0 {
-		size = assumedPool
-	}
-	return max(1, size/poolShare)
+	return cmp.Or(size, assumedPool)
 }
 
-// look finds out whether the keys change hands, and so whether to stay longer next time.
-func (w *pooledWait) look() {
+// look finds out whether the keys change hands, and reports whether one has a plea up.
+func (w *pooledWait) look() (pleaSeen bool) {
 	w.count(w.gate())
 	defer w.uncount()
 	ctx, cancel := context.WithTimeout(w.ctx, contest.StandbyPoll)
 	defer cancel()
-	if entries, err := w.locker.inspect(ctx, w.keysOf(0, len(w.locks))); err == nil { // or else stay as long as before
-		w.contest.Unserved()
-		w.contest.Look(oneHolderEach(entries), w.elapsed())
+	entries, err := w.locker.inspect(ctx, append(w.keysOf(0, len(w.locks)), w.pleaKey()))
+	if err != nil {
+		return false // and wait as before
+	}
+	// A session that holds several of the keys counts once, as if it held one.
+	holders := make(map[int]bool)
+	entries = slices.DeleteFunc(entries, func(e backend.Entry) bool {
+		if e.Key == w.pleaKey() {
+			pleaSeen = true
+			return true
+		}
+		repeat := e.Granted && holders[e.PID]
+		holders[e.PID] = holders[e.PID] || e.Granted
+		return repeat
+	})
+	w.contest.Unserved()
+	w.contest.Look(entries, w.elapsed())
+	return pleaSeen
+}
+
+func (w *pooledWait) pleaKey() keys.Key { return sidekey.Plea(w.locks[w.gate()].Key) }
+
+// plead is for a kind of lock that never joins the server's queue. A plea takes
+// a connection, which a small pool cannot spare.
+func (w *pooledWait) plead() {
+	if now := w.elapsed(); now >= w.contest.Looked()+contest.StandbyPoll && w.poolSize() >= poolShare {
+		w.setPlea(w.contest.Plead(w.look(), true, now))
 	}
 }
 
-// oneHolderEach lists a session that holds several of a call's keys once, as it would hold one.
-func oneHolderEach(entries []backend.Entry) []backend.Entry {
-	seen := make(map[int]bool)
-	return slices.DeleteFunc(entries, func(e backend.Entry) bool {
-		repeat := !e.Granted || seen[e.PID]
-		seen[e.PID] = seen[e.PID] || e.Granted
-		return repeat
-	})
+func (w *pooledWait) setPlea(up bool) {
+	switch {
+	case up && w.plea == nil:
+		w.plea, _ = w.locker.takeUnobserved(w.ctx, "plea", 0, backend.Lock{Key: w.pleaKey(), Mode: Shared}) // or at the next look
+	case !up && w.plea != nil:
+		_ = w.plea.Unlock() // a loss takes it down too
+		w.plea = nil
+	}
+}
+
+// attempt repeats while it meets dead connections in the pool. database/sql
+// does that only for some calls and some drivers.
+func (w *pooledWait) attempt(a ask) (granted bool, err error) {
+	granted, err = w.borrower.attempt(w.ctx, a)
+	if pool, ok := w.db.(connSource); ok && errors.Is(err, driver.ErrBadConn) {
+		for stale := pool.Stats().Idle + 1; stale > 0 && errors.Is(err, driver.ErrBadConn); stale-- {
+			granted, err = w.borrower.attempt(w.ctx, a)
+		}
+	}
+	return granted, err
 }

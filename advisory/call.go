@@ -3,6 +3,7 @@ package advisory
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/lockkit/lockkit/internal/acquire"
@@ -115,13 +116,8 @@ func (c *call) watchForCycles(from, to int) {
 	}
 	prefix := c.keysOf(max(0, from-cycle.MaxKeys), from)
 	n.wait = &cycle.Wait{
-		Wanted: c.keysOf(from, min(to, from+cycle.MaxKeys)), Abort: n.abort,
+		Wanted: c.locks[from:min(to, from+cycle.MaxKeys)], Joins: c.joins != nil && slices.Contains(c.joins[from:to], true), Abort: n.abort,
 		Held: func() []keys.Key { return append(l.keysAround(scopeOf(c.ctx), n.self), prefix...) },
-	}
-	for i := from; i < to && c.joins != nil; i++ {
-		if c.joins[i] {
-			n.wait.Shared = append(n.wait.Shared, c.locks[i].Key)
-		}
 	}
 	l.cycles.Begin(n.wait)
 }

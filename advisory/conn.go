@@ -3,10 +3,8 @@ package advisory
 import (
 	"context"
 	"database/sql"
-	"database/sql/driver"
 	"errors"
 	"fmt"
-	"time"
 
 	"github.com/lockkit/lockkit/backend"
 	"github.com/lockkit/lockkit/internal/acquire"
@@ -93,26 +91,15 @@ type connHolder struct {
 	free   backend.Unlock
 }
 
-// attempt implements [borrower]. A sql.Conn, unlike a sql.DB, does not retry on a stale connection.
+// attempt implements [borrower].
 func (h *connHolder) attempt(ctx context.Context, a ask) (granted bool, err error) {
-	granted, err = h.lockOne(ctx, a.wait)
-	if h.source == nil || !errors.Is(err, driver.ErrBadConn) {
-		return granted, err
-	}
-	for stale := h.source.Stats().Idle + 1; stale > 0 && errors.Is(err, driver.ErrBadConn); stale-- {
-		granted, err = h.lockOne(ctx, a.wait)
-	}
-	return granted, err
-}
-
-func (h *connHolder) lockOne(ctx context.Context, wait time.Duration) (granted bool, err error) {
 	l := h.locker
 	if h.source != nil {
 		if h.conn, err = l.conn(ctx, h.source); err != nil {
 			return false, err
 		}
 	}
-	opts := backend.ConnOptions{DB: h.db, Wait: wait, Lease: l.terms.Lease, Pooled: h.source != nil}
+	opts := backend.ConnOptions{DB: h.db, Wait: a.wait, Lease: l.terms.Lease, Pooled: h.source != nil}
 	h.free, granted, err = l.backend.LockConn(ctx, h.conn, h.locks, opts)
 	switch {
 	case granted && ctx.Err() == nil:

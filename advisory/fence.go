@@ -71,13 +71,15 @@ func (k *Lock) guard(ctx context.Context, tx Tx) error {
 
 // drain waits for the guarded transactions of earlier holders.
 func (k *Lock) drain(ctx context.Context) error {
-	guards := Lock{call: call{plan: plan{op: "Guard", locks: k.guardLocks(Exclusive), wait: backend.Forever}}}
-	guards.names = make([]string, len(guards.locks))
-	if err := k.locker.takeUnobserved(ctx, &guards); err != nil {
-		return err
+	for retries := 2; ; retries-- {
+		guards, err := k.locker.takeUnobserved(ctx, "Guard", backend.Forever, k.guardLocks(Exclusive)...)
+		if err == nil {
+			err = guards.Unlock() // which proves that they were granted by a session that lived
+		}
+		if !errors.Is(err, ErrLost) || retries == 0 {
+			return err
+		}
 	}
-	_ = guards.Unlock() // to have had them at all is enough
-	return nil
 }
 
 func (k *Lock) guardLocks(mode Mode) (guards []backend.Lock) {

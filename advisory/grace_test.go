@@ -209,3 +209,31 @@ func TestNoTryIsBusyOrGrantedDuringThePause(t *testing.T) {
 		w.wantBetween("the pause", time.Since(promoted), lease, lease)
 	})
 }
+
+func TestWriterBehindALocalReaderPausesForOneThatDiedElsewhere(t *testing.T) {
+	inWorld(t, func(w world) {
+		locker, job := w.process(), advisory.Name("job#0")
+		w.lock(w.process(), job.Shared())
+		remote, err := locker.Inspect(w.ctx, job)
+		w.must(err)
+		local := w.lock(locker, job.Shared())
+		took := w.succession("Do", locker, time.Minute, func() {
+			w.fake.Terminate(remote[0].PID)
+			w.must(local.Unlock())
+		})
+		w.wantBetween("the hand-over", took, grace, grace+heartbeat)
+	})
+}
+
+func TestCallersInLineForASlotDoNotMakeThePauseLookBusy(t *testing.T) {
+	inWorld(t, func(w world) {
+		w.fake.Failover()
+		locker, slot := w.process(), advisory.Slot("pool", 3)
+		wait := func() error { return locker.Do(w.ctx, slot, nothing) }
+		first, second := start(wait), start(wait)
+		if err := locker.TryDo(w.ctx, slot, nothing); err == nil || errors.Is(err, advisory.ErrBusy) {
+			w.Errorf("a try got %v", err)
+		}
+		w.must(errors.Join(<-first, <-second))
+	})
+}

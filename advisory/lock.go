@@ -5,7 +5,10 @@ import (
 	"errors"
 	"sync"
 	"sync/atomic"
+	"time"
 
+	"github.com/lockkit/lockkit/backend"
+	"github.com/lockkit/lockkit/internal/acquire"
 	"github.com/lockkit/lockkit/internal/mux"
 	"github.com/lockkit/lockkit/keys"
 )
@@ -123,14 +126,14 @@ func (l *Locker) lock(ctx context.Context, op string, r *Request, use purpose) (
 	return k, nil
 }
 
-// takeUnobserved takes the locks that k has planned, for the library's own use.
-func (l *Locker) takeUnobserved(ctx context.Context, k *Lock) error {
-	k.locker, k.ctx = l, ctx
+// takeUnobserved takes sorted locks for the library's own use.
+func (l *Locker) takeUnobserved(ctx context.Context, op string, wait time.Duration, locks ...backend.Lock) (*Lock, error) {
+	k := &Lock{call: call{locker: l, plan: plan{op: op, locks: locks, names: make([]string, len(locks))}}}
 	k.prepare(context.Background())
-	request := k.request()
-	request.Watcher = nil
-	_, err := l.mux.Acquire(ctx, &k.hold, (*lockOwner)(k), request)
-	return err
+	if _, err := l.mux.Acquire(ctx, &k.hold, (*lockOwner)(k), acquire.Request{Locks: locks, Wait: wait}); err != nil {
+		return nil, err
+	}
+	return k, nil
 }
 
 // parent returns what the context of a lock that was taken with ctx descends from.

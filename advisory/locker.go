@@ -114,12 +114,8 @@ func (l *Locker) Holds(r Request) bool {
 // after a failover it waits out the pause, as any call would.
 func (l *Locker) Ping(ctx context.Context) error {
 	k := keys.Int64(int64(rand.Uint64()))
-	var lock Lock
-	r := Key(k)
-	if err := l.makePlan(&lock.plan, "Ping", &r, 0); err != nil {
-		return err
-	}
-	if err := l.takeUnobserved(ctx, &lock); err != nil {
+	lock, err := l.takeUnobserved(ctx, "Ping", backend.Forever, backend.Lock{Key: k})
+	if err != nil {
 		return &Error{Op: "Ping", Err: err}
 	}
 	held, err := l.held(ctx, []keys.Key{k})

@@ -227,3 +227,88 @@ func TestOnlyAStreamOfCallsKeepsAConnection(t *testing.T) {
 		}
 	})
 }
+
+func TestWaiterThatOnlyPollsIsServed(t *testing.T) {
+	job := advisory.Name("job")
+	for rivals, keepBusy := range map[string]func(world){
+		"readers in one process": func(w world) {
+			readers := w.process()
+			for range 2 {
+				w.keepBusy(readers, job.Shared(), 100*time.Millisecond)
+				time.Sleep(50 * time.Millisecond)
+			}
+		},
+		"three processes in the queue": func(w world) {
+			for range 3 {
+				w.keepBusy(w.process(), job, 50*time.Millisecond)
+			}
+		},
+	} {
+		for _, kind := range []string{"Lead", "Do", "DoConn"} {
+			t.Run(kind+" behind "+rivals, func(t *testing.T) {
+				inWorld(t, func(w world) {
+					net := w.network()
+					if kind == "Do" {
+						net.poolSize = 3
+					}
+					locker := w.processOn(net)
+					w.lock(locker, advisory.Name("takes the only connection"))
+					keepBusy(w)
+					time.Sleep(time.Second)
+					ctx, cancel := context.WithTimeout(w.ctx, 10*time.Second)
+					defer cancel()
+					w.must(around(ctx, locker, w.db(), kind, job, nothing))
+				})
+			})
+		}
+	}
+}
+
+func TestCallerInLineForItsKeyKeepsNoSeatOnTheServer(t *testing.T) {
+	inWorld(t, func(w world) {
+		locker, db, job, one := w.process(), w.db(), advisory.Name("job"), advisory.Key(keys.Int64(1))
+		db.SetMaxOpenConns(6) // one seat
+		w.fake.Key(keys.Int64(1)).Hold()
+		for _, r := range []advisory.Request{one, advisory.Key(keys.Int64(1), keys.Int64(2)), one} {
+			done := start(func() error { return around(w.ctx, locker, db, "DoTx", r, nothing) })
+			w.Cleanup(func() { <-done })
+		}
+		for range 3 {
+			w.keepBusy(w.process(), job, 50*time.Millisecond)
+		}
+		time.Sleep(2 * time.Second)
+		w.must(around(w.ctx, locker, db, "DoTx", job.Within(10*time.Second), nothing))
+	})
+}
+
+func TestReadersThatWaitForSomethingElseAreNoDeadlock(t *testing.T) {
+	job := advisory.Name("job")
+	inWorld(t, func(w world) { // the pause after a promotion
+		w.fake.Failover()
+		locker := w.process()
+		w.must(around(w.ctx, locker, w.db(), "DoTx", job.Shared(), func(ctx context.Context) error { return locker.Do(ctx, job.Shared(), nothing) }))
+	})
+	inWorld(t, func(w world) { // a writer, after the ancestor has left
+		locker := w.process()
+		outer := w.lock(locker, job.Shared())
+		time.AfterFunc(5*time.Second, w.fake.Name("job").Hold())
+		done := start(func() error {
+			return around(context.WithoutCancel(outer.Context()), locker, w.db(), "DoTx", job.Shared(), nothing)
+		})
+		w.must(errors.Join(outer.Unlock(), <-done))
+	})
+	for _, ends := range [][2]int64{{1, 3}, {3, 1}} {
+		inWorld(t, func(w world) { // another of their keys
+			x, y, z := keys.Int64(ends[0]), keys.Int64(2), keys.Int64(ends[1])
+			a, b := w.process(), w.process()
+			time.AfterFunc(5*time.Second, w.fake.Key(y).Hold())
+			first := start(func() error {
+				return a.Do(w.ctx, advisory.Key(x), func(ctx context.Context) error {
+					return around(ctx, a, w.db(), "DoTx", advisory.Key(y, z).Shared(), nothing)
+				})
+			})
+			w.must(b.Do(w.ctx, advisory.Key(z).Shared(), func(ctx context.Context) error { return b.Do(ctx, advisory.Key(x), nothing) }))
+			w.must(<-first)
+		})
+	}
+}

@@ -2,6 +2,7 @@ package advisory_test
 
 import (
 	"context"
+	"database/sql"
 	"errors"
 	"fmt"
 	"math/rand/v2"
@@ -210,4 +211,10 @@ func TestCallersThatAreWokenTogetherShareARoundTrip(t *testing.T) {
 			w.Errorf("%d rounds of a lock and an unlock took %d round trips", rounds, net.batches.Load())
 		}
 	})
+}
+
+// LockConn only tries, as on PostgreSQL.
+func (n *network) LockConn(ctx context.Context, conn *sql.Conn, locks []backend.Lock, opts backend.ConnOptions) (backend.Unlock, bool, error) {
+	opts.Wait = 0
+	return n.Backend.LockConn(ctx, conn, locks, opts)
 }

@@ -162,5 +162,6 @@ type TxOptions struct {
 // deployment that cannot hold locks shows as soon as a transaction begins.
 type BeginExplainer interface {
 	// ExplainBegin returns the error of a failed BeginTx, with its cause named.
+	// If another connection may work, it matches driver.ErrBadConn.
 	ExplainBegin(error) error
 }

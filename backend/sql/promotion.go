@@ -27,6 +27,11 @@ func (s seconds) rounded() seconds {
 // header, and a change of settings. It is less than one checkpoint record.
 const promotionRecordBytes = 112
 
+// quietBytes bounds the WAL of a few checkpoints with no writes between them.
+// Such a server makes none on a timer, so one of those was forced, as failover
+// tools do just after a promotion. If it came much later it costs a needless pause.
+const quietBytes = 1024
+
 // recovery is the evidence of how a primary's run began. No function says when
 // a server was promoted, and the start time is that of the standby.
 type recovery struct {
@@ -63,6 +68,8 @@ func (r recovery) promotionAge() seconds {
 		return seconds{}
 	case r.walWriterAge.Valid:
 		return r.walWriterAge
+	case r.checkpointTimeline != 0 && r.redoPastReplay.Int64 < quietBytes:
+		return r.checkpointAge.rounded() // the promotion was no later
 	}
 	return r.lastReplayAge // the promotion was no earlier
 }

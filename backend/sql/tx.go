@@ -5,8 +5,10 @@ import (
 	"database/sql/driver"
 	"errors"
 	"fmt"
+	"io"
 	"math"
 	"strings"
+	"syscall"
 
 	"github.com/lockkit/lockkit/backend"
 	"github.com/lockkit/lockkit/internal/sqlpool"
@@ -89,6 +91,8 @@ func (b *Backend) ExplainBegin(err error) error {
 		return fmt.Errorf("%w: the pooler is in statement mode: %w", backend.ErrUnsupported, err)
 	case errors.Is(err, driver.ErrBadConn):
 		return fmt.Errorf("beginning a transaction closed the connection, as a pooler in statement mode does: %w", err)
+	case strings.HasPrefix(state, "57P"), errors.Is(err, io.ErrUnexpectedEOF), errors.Is(err, syscall.ECONNRESET):
+		return fmt.Errorf("beginning a transaction: %w: %w", driver.ErrBadConn, err)
 	}
 	return fmt.Errorf("beginning a transaction: %w", err)
 }

@@ -25,7 +25,8 @@ const (
 	missesPerPlace = 4
 
 	// A standby joins the queue after standbyMisses changes of holder, until
-	// one has stayed for settled.
+	// one has stayed for settled. It always does behind readers, which may come
+	// and go unseen and yield only to the queue.
 	standbyMisses = 2
 	settled       = 3 * time.Second
 
@@ -45,6 +46,7 @@ type Contest struct {
 	rivals []backend.Entry
 	looked time.Duration // zero before the first look
 
+	shared  bool          // readers hold the key
 	queued  int           // rivals that wait
 	holders uint64        // a digest of those that hold
 	changed time.Duration // when that last changed
@@ -90,13 +92,14 @@ func (c *Contest) Look(entries []backend.Entry, now time.Duration) {
 	var digest uint64
 	holders := 0
 	hadQueue := c.queued > 0
-	c.rivals, c.queued = nil, 0
+	c.rivals, c.queued, c.shared = nil, 0, false
 	for _, e := range entries {
 		if e.PID != 0 { // otherwise no session, which cannot die
 			c.rivals = append(c.rivals, e)
 		}
 		if e.Granted {
 			holders++
+			c.shared = e.Mode == backend.Shared
 			digest += uint64(e.PID+1) * uint64(e.PID+1)
 		} else {
 			c.queued++
@@ -123,6 +126,9 @@ func (c *Contest) Look(entries []backend.Entry, now time.Duration) {
 	c.holders, c.looked, c.unserved = digest, now, false
 }
 
+// Looked returns the time of the last look.
+func (c *Contest) Looked() time.Duration { return c.looked }
+
 // Unserved records that a whole slice has passed without a grant.
 func (c *Contest) Unserved() { c.unserved = true }
 
@@ -146,7 +152,7 @@ func (c *Contest) Slice(base time.Duration) time.Duration {
 
 // Queues reports whether the waiter should join the server's queue, or else only poll.
 func (c *Contest) Queues(standby bool) bool {
-	return !c.plea.theirs && c.queued < crowd+c.misses/missesPerPlace && (!standby || c.misses >= standbyMisses)
+	return !c.plea.theirs && c.queued < crowd+c.misses/missesPerPlace && (!standby || c.shared || c.misses >= standbyMisses)
 }
 
 // NextPoll returns when to try again. The pause grows with the wait, and ends on

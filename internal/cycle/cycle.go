@@ -9,6 +9,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -53,12 +54,12 @@ type Board interface {
 type Wait struct {
 	// Held returns those locks' keys, as they are now.
 	Held func() []keys.Key
-	// Wanted is the keys that the call must get: the one that it waits for, or
+	// Wanted is the locks that the call must get: the one that it waits for, or
 	// all if it is not known which.
-	Wanted []keys.Key
-	// Shared is those of Wanted that an ancestor shares.
-	Shared []keys.Key
-	Abort  context.CancelCauseFunc
+	Wanted []backend.Lock
+	// Joins says that an ancestor shares one of them, on another session.
+	Joins bool
+	Abort context.CancelCauseFunc
 
 	since time.Time
 }
@@ -132,26 +133,38 @@ func (d *Detector) suspects() (suspects []*Wait) {
 	return suspects
 }
 
-func (w *Wait) edges() (edges []edge) {
+// obstacles returns w's edges, and whether a writer is between w and its ancestor.
+// written says which of the keys that w would share have a writer.
+func (w *Wait) obstacles(written map[keys.Key]bool) (edges []edge, behindWriter bool) {
 	held := w.Held()
 	for _, wanted := range w.Wanted {
-		if slices.Contains(held, wanted) {
-			continue
-		}
-		for _, k := range held {
-			if from, to := nodeOf(k), nodeOf(wanted); from != to {
-				edges = append(edges, edgeOf(from, to))
+		reads := wanted.Mode == backend.Shared
+		switch {
+		case reads && !written[wanted.Key] && (len(w.Wanted) > 1 || w.Joins): // it waits for something else
+		case slices.Contains(held, wanted.Key):
+			behindWriter = behindWriter || reads && w.Joins
+		default:
+			for _, k := range held {
+				if from, to := nodeOf(k), nodeOf(wanted.Key); from != to {
+					edges = append(edges, edgeOf(from, to))
+				}
 			}
 		}
 	}
-	return edges
+	return edges, behindWriter
 }
 
 // judge returns the suspects that must end, and leaves the edges of the rest posted.
 func (d *Detector) judge(ctx context.Context, suspects []*Wait) map[*Wait]error {
-	edges, g := make(map[*Wait][]edge), make(graph)
+	victims, edges, g := make(map[*Wait]error), make(map[*Wait][]edge), make(graph)
+	written := d.writers(ctx, suspects)
 	for _, w := range suspects {
-		for _, e := range w.edges() {
+		own, behindWriter := w.obstacles(written)
+		if behindWriter && time.Since(w.since) >= readerPatience {
+			victims[w] = errBehindWriter
+			continue
+		}
+		for _, e := range own {
 			edges[w] = append(edges[w], e)
 			g.add(e)
 		}
@@ -159,20 +172,33 @@ func (d *Detector) judge(ctx context.Context, suspects []*Wait) map[*Wait]error 
 	if len(edges) > 0 {
 		d.readOthers(ctx, g)
 	}
-	victims := make(map[*Wait]error)
-	for _, w := range suspects {
-		switch {
-		case slices.ContainsFunc(edges[w], g.greatestInCycle):
+	for w, own := range edges {
+		if slices.ContainsFunc(own, g.greatestInCycle) {
 			victims[w] = errCycle
-		case d.behindWriter(ctx, w):
-			victims[w] = errBehindWriter
-		default:
-			continue
+			delete(edges, w)
 		}
-		delete(edges, w)
 	}
 	d.post(ctx, edges)
 	return victims
+}
+
+// writers returns which of the keys that suspects would share are held or awaited exclusively.
+func (d *Detector) writers(ctx context.Context, suspects []*Wait) map[keys.Key]bool {
+	written := make(map[keys.Key]bool)
+	for _, w := range suspects {
+		for _, wanted := range w.Wanted {
+			if wanted.Mode == backend.Shared {
+				written[wanted.Key] = false
+			}
+		}
+	}
+	if len(written) > 0 {
+		entries, _ := d.board.Read(ctx, slices.Collect(maps.Keys(written))) // without an answer the waits go on
+		for _, e := range entries {
+			written[e.Key] = written[e.Key] || e.Mode == backend.Exclusive
+		}
+	}
+	return written
 }
 
 // readOthers adds the edges of other processes. Its own may be out of date.
@@ -201,15 +227,4 @@ func (d *Detector) post(ctx context.Context, edges map[*Wait][]edge) {
 		d.board.Post(ctx, ks)
 	}
 	d.posted = ks
-}
-
-func (d *Detector) behindWriter(ctx context.Context, w *Wait) bool {
-	if len(w.Shared) == 0 || time.Since(w.since) < readerPatience {
-		return false
-	}
-	if len(w.Shared) == len(w.Wanted) {
-		return true
-	}
-	entries, _ := d.board.Read(ctx, w.Shared) // without an answer the wait goes on
-	return slices.ContainsFunc(entries, func(e backend.Entry) bool { return !e.Granted && e.Mode == backend.Exclusive })
 }

@@ -1,6 +1,7 @@
 package keyqueue
 
 import (
+	"errors"
 	"slices"
 	"time"
 
@@ -78,7 +79,9 @@ func (q *Queue) refuseTries(mode backend.Mode, asked uint64) {
 	q.waiters.refuseWhile(func(c *Claim) bool { return !c.waits() && c.Mode == mode && c.seq < asked }, backend.ErrBusy)
 }
 
-func (q *Queue) schedulePoll(now time.Duration) { q.poll = q.contest.NextPoll(now, q.waiters.loud == 0) }
+func (q *Queue) schedulePoll(now time.Duration) {
+	q.poll = q.contest.NextPoll(now, q.waiters.loud == 0)
+}
 
 // Failed records that a try or a wait ended with an error, on a session that lives.
 func (q *Queue) Failed(err error) {
@@ -91,23 +94,24 @@ func (q *Queue) Failed(err error) {
 	q.phase, q.denied = Absent, false
 }
 
-// Looked takes the server's entries for the key.
-func (q *Queue) Looked(entries []backend.Entry, now time.Duration) {
-	q.looking = false
-	switch {
-	case q.phase == Held && q.mode == backend.Shared:
-		q.lookedForWriters(entries, now)
-	case q.contest != nil:
+// Looked takes the server's entries for the key. pleading says that some waiter has a plea up for it.
+func (q *Queue) Looked(entries []backend.Entry, pleading bool, now time.Duration) {
+	q.looking, q.lookLosses = false, 0
+	if q.contest != nil {
 		q.contest.Look(entries, now)
 		q.schedulePoll(now)
 	}
+	if q.phase == Held && q.mode == backend.Shared {
+		q.lookedForWriters(entries, pleading, now)
+	}
 }
 
-// lookedForWriters lets late readers join, unless a writer is waiting.
-func (q *Queue) lookedForWriters(entries []backend.Entry, now time.Duration) {
+// lookedForWriters lets late readers join, unless a writer is waiting. One that
+// holds the key counts too: then the readers' session has died unnoticed.
+func (q *Queue) lookedForWriters(entries []backend.Entry, pleading bool, now time.Duration) {
 	head := q.waiters.head
 	switch {
-	case slices.ContainsFunc(entries, func(e backend.Entry) bool { return !e.Granted && e.Mode == backend.Exclusive }):
+	case pleading || slices.ContainsFunc(entries, func(e backend.Entry) bool { return e.Mode == backend.Exclusive }):
 		q.writerSeen = now
 		if q.refuseTries(backend.Shared, q.lookAsked); q.headWaitsOn() {
 			q.waiters.block(backend.ErrBusy)
@@ -118,12 +122,18 @@ func (q *Queue) lookedForWriters(entries []backend.Entry, now time.Duration) {
 	q.poll = now.Truncate(contest.MaxPoll) + contest.MaxPoll
 }
 
-// LookFailed records that a look has no answer. With err, the claims that
-// needed it are refused; with nil it is wanted again.
-func (q *Queue) LookFailed(err error) {
+// LookFailed records that a look has ended with err, and refuses the claims
+// that needed it. If its session ended, it is wanted again up to maxLosses times.
+func (q *Queue) LookFailed(err error, maxLosses int) {
 	q.looking, q.mustLook = false, true
-	if err != nil {
-		q.waiters.refuseWhile(func(c *Claim) bool { return c.seq < q.lookAsked && c.Mode == q.mode }, err)
+	if errors.Is(err, backend.ErrLost) {
+		if q.lookLosses++; q.lookLosses <= maxLosses {
+			return
+		}
+	}
+	q.lookLosses = 0
+	if head := q.waiters.head; head != nil {
+		q.waiters.refuseWhile(func(c *Claim) bool { return c.seq < q.lookAsked && c.Mode == head.Mode }, err)
 	}
 }
 

@@ -63,8 +63,9 @@ type Queue struct {
 	mustLook    bool
 	looking     bool
 	interrupted bool          // nobody wants the answer to the wait in progress
-	poll        time.Duration // when to ask again
+	poll        time.Duration // when to try again or, for a late reader, to look again
 	losses      int           // sessions that ended in a row while asking
+	lookLosses  int           // and while looking
 
 	// quietUntil is the end of the grace of a holder that died.
 	quietUntil time.Duration

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/lockkit/lockkit/backend"
+	"github.com/lockkit/lockkit/internal/contest"
 )
 
 const (
@@ -110,6 +111,9 @@ func (q *Queue) admit(now time.Duration, trusted bool) (Want, time.Duration) {
 		held := q.holders.head != nil
 		switch {
 		case held && c.Mode.Conflicts(q.mode) && c.waits():
+			if q.mode == backend.Shared {
+				return q.watchReaders(now)
+			}
 			q.waiters.block(backend.ErrBusy)
 			return Nothing, 0
 		case held && c.Mode.Conflicts(q.mode):
@@ -131,8 +135,28 @@ func (q *Queue) admit(now time.Duration, trusted bool) (Want, time.Duration) {
 			return Look, 0
 		}
 	}
-	if q.holders.head == nil {
+	if q.contest = nil; q.holders.head == nil {
 		return Release, 0
 	}
 	return Nothing, 0
+}
+
+// watchReaders is for a writer behind readers here. It is behind those of other
+// processes too, and must have seen them if one dies.
+func (q *Queue) watchReaders(now time.Duration) (Want, time.Duration) {
+	due := q.checked + handoverWindow // which spares a key that changes modes all the time
+	if q.contest != nil {
+		due = q.contest.Looked() + contest.StandbyPoll
+	}
+	switch {
+	case q.looking:
+		return Nothing, 0
+	case now < due:
+		q.waiters.block(backend.ErrBusy)
+		return Nothing, due
+	}
+	if q.contest == nil {
+		q.contest = contest.New(now)
+	}
+	return Look, 0
 }

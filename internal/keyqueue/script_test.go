@@ -126,7 +126,7 @@ func (p *player) do(verb string, args []string) {
 	case "failed":
 		p.Failed(errScripted)
 	case "saw":
-		p.Looked(entries(args), p.now)
+		p.Looked(entries(args), false, p.now)
 	case "ended":
 		p.SessionEnded(errScripted, p.now+time.Second, 1)
 	case "barred":

@@ -20,11 +20,11 @@ var errUninterruptible = errors.New("an abandoned wait could not be interrupted"
 
 // wait is one slice of waiting in the server's queue.
 type wait struct {
-	lock        backend.Lock
-	began, ends time.Duration
-	pid         int // zero until it is known
-	cut         bool
-	interrupts  *time.Timer
+	lock            backend.Lock
+	began, ends     time.Duration
+	pid             int  // zero until it is known
+	cut, disposable bool // see CutShort
+	interrupts      *time.Timer
 }
 
 // Waiting reports whether l is in the server's queue, or about to be.
@@ -70,7 +70,10 @@ func (l *Link) Wait(lock backend.Lock, slice, waited time.Duration) (won bool, e
 // wants its answer. A disposable link is given up if that does not work.
 func (l *Link) CutShort(disposable bool) {
 	w, f := l.wait, l.fleet
-	if w == nil || w.cut {
+	if w == nil {
+		return
+	}
+	if w.disposable = w.disposable || disposable; w.cut {
 		return
 	}
 	w.cut = true
@@ -81,7 +84,7 @@ func (l *Link) CutShort(disposable bool) {
 		if l.wait != w || l.state == Gone {
 			return
 		}
-		if disposable && now >= dropAt {
+		if w.disposable && now >= dropAt {
 			l.giveUp(errUninterruptible, errUninterruptible)
 			return
 		}

@@ -46,8 +46,8 @@ func (c *carrier) next(now time.Duration) job {
 		lookJob:   serves && len(t.looks.keys) > 0,
 		errandJob: serves && p.errands.Len() > 0,
 	}
-	for turn := range errandJob {
-		if j := batchJob + (c.last+turn)%errandJob; due[j] {
+	for step := range errandJob {
+		if j := batchJob + (c.last+step)%errandJob; due[j] { // from the one after the last
 			return j
 		}
 	}
@@ -144,7 +144,7 @@ func (c *carrier) confirm(r *receipt, now time.Duration) {
 	c.Rouse()
 }
 
-// HoldsLocks implements [link.Owner].
+// HoldsLocks implements [link.Owner]. A key that is only being asked for does not count.
 func (c *carrier) HoldsLocks() bool {
 	return len(c.keys) > len(c.batch.tried)-c.batch.retried && c.job != waitJob
 }
@@ -184,7 +184,7 @@ func (c *carrier) disown(cause error, now time.Duration) {
 		t.advance(k, now)
 	}
 	for _, k := range c.looking {
-		k.LookFailed(nil)
+		k.LookFailed(cause, f.MaxConns+1)
 		t.advance(k, now)
 	}
 }

@@ -4,13 +4,14 @@ import (
 	"time"
 
 	"github.com/lockkit/lockkit/backend"
+	"github.com/lockkit/lockkit/internal/keyqueue"
 	"github.com/lockkit/lockkit/internal/link"
 	"github.com/lockkit/lockkit/internal/sidekey"
 	"github.com/lockkit/lockkit/keys"
 )
 
 // A carrier's jobs for keys that other sessions are in the way of. Each
-// returns how many callers it may have answered.
+// returns how many callers to make way for afterwards.
 
 // runLook lists the holders and waiters of every key that wants it, and asks
 // what became of the sessions that are no longer among them.
@@ -28,7 +29,7 @@ func (c *carrier) runLook(now time.Duration) (woken int) {
 	}
 	pleas := len(ids) <= maxPleaLooks
 	for _, k := range c.looking {
-		if pleas && k.Contest() != nil {
+		if pleas {
 			ids = append(ids, sidekey.Plea(k.id))
 		}
 	}
@@ -54,15 +55,15 @@ func (c *carrier) runLook(now time.Duration) (woken int) {
 	}
 	now = c.end()
 	for _, k := range c.looking {
+		seen := pleas && len(byKey[sidekey.Plea(k.id)]) > 0
 		if err != nil {
-			k.LookFailed(err)
+			k.LookFailed(err, 0)
 		} else {
 			k.Mourn(deaths.Among(departed(k)))
-			k.Looked(byKey[k.id], now)
+			k.Looked(byKey[k.id], seen, now)
 		}
-		if contest := k.Contest(); contest != nil && err == nil {
-			seen := pleas && len(byKey[sidekey.Plea(k.id)]) > 0
-			t.setPlea(k, contest.Plead(seen, pleas && c.pool.stuck(now), now), now)
+		if contest := k.Contest(); contest != nil && err == nil && k.Phase() == keyqueue.Absent {
+			t.setPlea(k, contest.Plead(seen, pleas && c.pool.cannotQueue(now), now), now)
 		}
 		t.advance(k, now)
 	}

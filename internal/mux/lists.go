@@ -59,6 +59,7 @@ func (w *waitLine) update(k *key) bool {
 	case k.want == keyqueue.Wait:
 		line = &w.lively
 	case k.line != nil && (k.Contest() == nil || k.Phase() == keyqueue.Waiting || k.alarm != 0):
+		// It has finished, has its link, or sleeps until a poll without asking for one.
 		line = nil
 	}
 	if line != k.line {

@@ -25,8 +25,8 @@ func (t *table) setPlea(k *key, up bool, now time.Duration) {
 	}
 }
 
-// stuck reports whether no link can stay in the server's queue for a whole slice.
-func (p *pool) stuck(now time.Duration) bool {
+// cannotQueue reports whether no link can stay in the server's queue for a whole slice.
+func (p *pool) cannotQueue(now time.Duration) bool {
 	for _, c := range p.carriers {
 		if p.budget > 1 && (c.job == waitJob || len(c.keys) == 0) {
 			return false

@@ -182,7 +182,7 @@ func (p *pool) connected(origin backend.Origin, now time.Duration) {
 // new call would not have, and that holder may have just died of the same cause.
 func (p *pool) connectFailed(c *carrier, cause error, now time.Duration) {
 	p.openAfter = now + p.fleet.Terms.Heartbeat
-	if slices.ContainsFunc(p.carriers, (*carrier).Ready) {
+	if slices.ContainsFunc(p.carriers, func(other *carrier) bool { return other.Ready() && other.job != waitJob }) {
 		return
 	}
 	outlast := errors.Is(cause, detach.ErrNoAnswer)

@@ -84,7 +84,7 @@ func (a *acquisition) takeAny() (index int, err error) {
 		}
 	}()
 	index, err = a.tryEachSlot(s)
-	if waitable(err) && a.patience() != keyqueue.Impatient {
+	if (waitable(err) || s.full()) && err != nil && a.patience() != keyqueue.Impatient {
 		index, err = a.waitInLine(s)
 	}
 	if errors.Is(err, backend.ErrBusy) {
@@ -102,7 +102,10 @@ func (a *acquisition) tryEachSlot(s *slotLine) (int, error) {
 		later []int // those that have claims here, and so are unlikely
 	)
 	for at := 0; at < len(a.Locks)+len(later); at++ {
-		if s.full() || patient && s.waiters.Len() > 0 {
+		if s.full() {
+			return 0, s.claims[0].key.Obstacle(a.m.fleet.Now())
+		}
+		if patient && s.waiters.Len() > 0 {
 			break
 		}
 		i, likely := at, at < len(a.Locks)

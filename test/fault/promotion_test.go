@@ -63,7 +63,6 @@ func TestPromotionIsDatedWhileItsEvidenceLasts(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			old := testenv.StartServer(t)
-			beforeStart := time.Now()
 			standby := old.StartReplica(t)
 			primary, s := newSite(t, "postgres", old.DSN()), newSite(t, "postgres", standby.DSN())
 			primary.exec(primary.admin, writes)
@@ -86,7 +85,7 @@ func TestPromotionIsDatedWhileItsEvidenceLasts(t *testing.T) {
 			s.exec(s.admin, `CHECKPOINT`)
 			s.exec(s.admin, `CHECKPOINT`)
 			s.wantPromoted("after more checkpoints", s.dsn, earliest, latest)
-			s.wantPromoted("after more checkpoints, for an ordinary role", ordinary, beforeStart, latest)
+			s.wantPromoted("after more checkpoints, for an ordinary role", ordinary, earliest, time.Now().Add(1500*time.Millisecond))
 			if again := s.connect(early).Origin().Promoted; !again.Equal(first.Origin().Promoted) {
 				s.Errorf("one backend's answer went from %v to %v", first.Origin().Promoted, again)
 			}
