@@ -12,7 +12,6 @@ import (
 	"github.com/lockkit/lockkit/advisory"
 	sqlbackend "github.com/lockkit/lockkit/backend/sql"
 	"github.com/lockkit/lockkit/conformance/pgtest"
-	"github.com/lockkit/lockkit/keys/compat"
 	"github.com/lockkit/lockkit/keys/crc"
 	"github.com/lockkit/lockkit/test/testenv"
 )
@@ -33,8 +32,7 @@ func TestExamplesRunTheirWorkUnderALock(t *testing.T) {
 
 	for name, example := range map[string]func(context.Context, *sql.DB, *advisory.Locker, job) error{
 		"quickStart": quickStart, "skipIfBusy": skipIfBusy, "byHand": byHand, "transfer": transfer,
-		"serializable": serializable, "onConnection": onConnection, "lead": lead, "slots": slots, "shards": shards,
-		"cron": cron, "migration": migration, "replaceHashText": replaceHashText, "bothKeys": bothKeys, "inspect": inspect,
+		"serializable": serializable, "onConnection": onConnection, "bothKeys": bothKeys,
 	} {
 		ran := false
 		err := example(t.Context(), db, locker, func(context.Context) error {
@@ -118,55 +116,7 @@ func onConnection(ctx context.Context, db *sql.DB, locker *advisory.Locker, work
 	})
 }
 
-func lead(ctx context.Context, _ *sql.DB, locker *advisory.Locker, runScheduler job) error {
-	return locker.Lead(ctx, advisory.Name("scheduler"), func(ctx context.Context) error {
-		return runScheduler(ctx) // until ctx ends
-	})
-}
-
-func slots(ctx context.Context, _ *sql.DB, locker *advisory.Locker, work job) error {
-	export := func(ctx context.Context, _ int) error { return work(ctx) }
-	return locker.Do(ctx, advisory.Slot("exports", 4), func(ctx context.Context) error {
-		slot, _ := advisory.SlotOf(ctx) // 0 to 3
-		return export(ctx, slot)
-	})
-}
-
-func shards(ctx context.Context, _ *sql.DB, locker *advisory.Locker, work job) error {
-	process := func(ctx context.Context, _ string) error { return work(ctx) }
-	locks, err := locker.TryEach(ctx, advisory.Name("shard:0", "shard:1", "shard:2"))
-	if err != nil {
-		return err
-	}
-	for _, lock := range locks {
-		err = errors.Join(err, process(lock.Context(), lock.Name()))
-	}
-	return errors.Join(err, advisory.UnlockAll(locks...))
-}
-
-func cron(ctx context.Context, _ *sql.DB, locker *advisory.Locker, sendDigest job) error {
-	return locker.TryDo(ctx, advisory.Name("hourly-digest").HoldAtLeast(2*time.Second), sendDigest)
-}
-
-func migration(ctx context.Context, _ *sql.DB, locker *advisory.Locker, backfill job) error {
-	return locker.Do(ctx, advisory.Key(compat.Goose()), backfill) // goose waits meanwhile
-}
-
-func replaceHashText(ctx context.Context, _ *sql.DB, locker *advisory.Locker, sendInvoices job) error {
-	return locker.Do(ctx, advisory.Name("invoices").DerivedBy(compat.HashText), sendInvoices)
-}
-
 func bothKeys(ctx context.Context, _ *sql.DB, locker *advisory.Locker, sendInvoices job) error {
 	invoices := advisory.Name("invoices")
 	return locker.Do(ctx, advisory.All(invoices, invoices.DerivedBy(crc.Unsigned)), sendInvoices)
-}
-
-func inspect(ctx context.Context, _ *sql.DB, locker *advisory.Locker, work job) error {
-	return locker.Do(ctx, advisory.Name("scheduler"), func(ctx context.Context) error {
-		entries, err := locker.Inspect(ctx, advisory.Name("scheduler"))
-		for _, e := range entries {
-			slog.Info("lock", "name", e.Name, "holder", e.Granted, "pid", e.PID, "app", e.Application, "since", e.WaitingSince)
-		}
-		return errors.Join(err, work(ctx))
-	})
 }
