@@ -36,6 +36,10 @@ const (
 	crowdPoll = 2 * MaxPoll
 	// StandbyPoll is the pause of a standby, and of a waiter that lets another go first.
 	StandbyPoll = 250 * time.Millisecond
+
+	// While polls queue for longer than congested, the pause between them grows, up to maxBackoff.
+	congested  = 25 * time.Millisecond
+	maxBackoff = 3 * time.Second
 )
 
 // Contest is one wait for one key.
@@ -58,7 +62,8 @@ type Contest struct {
 	doublings int
 	unserved  bool // a whole slice has passed since the last look
 
-	plea plea
+	backoff time.Duration // the least pause between polls
+	plea    plea
 }
 
 // New returns the Contest of a wait that begins now.
@@ -155,6 +160,16 @@ func (c *Contest) Queues(standby bool) bool {
 	return !c.plea.theirs && c.queued < crowd+c.misses/missesPerPlace && (!standby || c.shared || c.misses >= standbyMisses)
 }
 
+// Polled records how long a poll queued on its way to the server. A holder's
+// own queries stand in that queue, so the more processes poll, the less often each may.
+func (c *Contest) Polled(queued time.Duration) {
+	if queued > congested {
+		c.backoff = min(2*max(c.backoff, queued), maxBackoff)
+	} else {
+		c.backoff = c.backoff * 3 / 4
+	}
+}
+
 // NextPoll returns when to try again. The pause grows with the wait, and ends on
 // a multiple of its length so that many keys go out in one batch.
 func (c *Contest) NextPoll(now time.Duration, standby bool) time.Duration {
@@ -165,6 +180,9 @@ func (c *Contest) NextPoll(now time.Duration, standby bool) time.Duration {
 		pause = min(pause, MaxPoll)
 	case standby || c.plea.theirs:
 		pause = StandbyPoll
+	}
+	if c.backoff > pause {
+		return now + c.backoff
 	}
 	return now.Truncate(pause) + pause
 }

@@ -96,3 +96,23 @@ func TestPollsSlowDownAndAlign(t *testing.T) {
 		}
 	}
 }
+
+func TestPollsSlowDownWhileTheyMeetCongestion(t *testing.T) {
+	const now = time.Minute
+	c := New(time.Second)
+	pauseAfter := func(polls int, queued time.Duration) time.Duration {
+		for range polls {
+			c.Polled(queued)
+		}
+		return c.NextPoll(now, false) - now
+	}
+	if got := pauseAfter(3, 50*ms); got != 400*ms {
+		t.Errorf("after three congested polls the pause is %v, want 400ms", got)
+	}
+	if got := pauseAfter(100, 50*ms); got != maxBackoff {
+		t.Errorf("after many the pause is %v, want %v", got, maxBackoff)
+	}
+	if got := pauseAfter(20, ms); got > MaxPoll {
+		t.Errorf("once the congestion is over the pause is %v, want at most %v", got, MaxPoll)
+	}
+}

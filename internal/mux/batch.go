@@ -129,6 +129,9 @@ func (c *carrier) answerKey(k *key, won bool, deaths link.Deaths, err error, now
 		}
 		k.Won(now)
 	default:
+		if contest := k.Contest(); contest != nil {
+			contest.Polled(c.queuedFor())
+		}
 		k.Denied(now)
 	}
 	c.pool.table.advance(k, now)

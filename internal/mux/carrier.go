@@ -117,6 +117,14 @@ func (c *carrier) stalled(now time.Duration) bool {
 	return busy && took >= min(stalledAfter, c.pool.fleet.Terms.Lease/4)
 }
 
+// queuedFor returns how long the job in hand had to queue at a pooler, as only a link's first does.
+func (c *carrier) queuedFor() time.Duration {
+	if c.last != noJob {
+		return 0
+	}
+	return max(0, c.Origin().Queued-c.pool.roundTrip)
+}
+
 // available reports whether c could answer a try without delay.
 func (c *carrier) available(now time.Duration) bool {
 	return c.Ready() && c.job != waitJob && !c.stalled(now)
