@@ -9,13 +9,13 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
-	"path/filepath"
-	"runtime"
 	"slices"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"time"
 
+	"github.com/jackc/pgx/v5"
 	"go.uber.org/goleak"
 
 	"github.com/lockkit/lockkit/advisory"
@@ -23,58 +23,59 @@ import (
 	"github.com/lockkit/lockkit/test/testenv"
 )
 
+// The ledger counts up for each key, by a read and a later write, so a stale
+// commit shows as a repeated number. Guard orders guarded transactions only
+// among themselves, so they have a book apart from that of DoTx and DoConn.
 const (
-	chaosKeys = 512
-	// hotKeys, the first ones, nearly always have a queue.
-	hotKeys = 8
-	// slowKeys, the last ones, are held for long enough that every fault finds a holder and a waiter.
-	slowKeys = 4
+	createLedger = `CREATE TABLE ledger (book int, k int, n int)`
+	indexLedger  = `CREATE INDEX by_number ON ledger (book, k, n)`
 
-	// Patient workers all end up behind a frozen holder; hasty ones keep the batches full meanwhile.
-	patientWorkers = 6
-	hastyWorkers   = 16
-
-	cellsFile      = "cells"
-	historyPattern = "history-*"
+	guardedBook    = 1
+	connectionBook = 2
 )
+
+// shortestStall is the least gap in a process's running that it records.
+const shortestStall = 100 * time.Millisecond
 
 func init() { testenv.Role("chaos worker", playChaosWorker) }
 
-// workshop is one process of the chaos test. The data is in a file, so that it
-// can be reached by a holder that has lost the database.
+// workshop is one process of the chaos test.
 type workshop struct {
 	client
-	cells, history *os.File
+	victim uint8
+	driver string
+	pooled bool
+	spans  *diary[span]
 }
 
 // playChaosWorker works until its first line of input. It keeps its Locker open
 // until the input ends, since Close would hide a leaked lock.
 func playChaosWorker(args []string) error {
-	c, err := childClient(args)
-	if err != nil {
-		return err
-	}
+	c, clientErr := childClient(args, advisory.WithObserver(traceCall))
 	dir := args[3]
 	seed, seedErr := strconv.ParseUint(args[4], 10, 64)
-	cells, cellsErr := os.OpenFile(filepath.Join(dir, cellsFile), os.O_RDWR, 0)
-	history, historyErr := os.CreateTemp(dir, historyPattern)
-	if err := errors.Join(seedErr, cellsErr, historyErr); err != nil {
+	victim, victimErr := strconv.ParseUint(args[5], 10, 8)
+	pooled, pooledErr := strconv.ParseBool(args[6])
+	spans, spansErr := newDiary[span](dir, spanFiles)
+	stalls, stallsErr := newDiary[stall](dir, stallFiles)
+	if err := errors.Join(clientErr, seedErr, victimErr, pooledErr, spansErr, stallsErr); err != nil {
 		return err
 	}
-	w := workshop{client: c, cells: cells, history: history}
-	c.db.SetMaxIdleConns(4)
+	w := workshop{client: c, victim: uint8(victim), driver: args[0], pooled: pooled, spans: spans}
+	c.db.SetMaxIdleConns(8)
 
-	running, stop := context.WithCancel(context.Background())
+	working, stop := context.WithCancel(context.Background())
+	watching, stopWatching := context.WithCancel(context.Background())
+	defer stopWatching()
 	var workers sync.WaitGroup
+	go repeatOrExit(watching, w.stallWatch(stalls))
 	for i, next := range workerKinds() {
 		rng := rand.New(rand.NewPCG(seed, uint64(i)))
 		workers.Go(func() {
-			for running.Err() == nil {
-				if _, err := w.perform(next(rng)); err != nil {
-					fmt.Fprintln(os.Stderr, err)
-					os.Exit(1) // at once, or a SIGKILL could hide it
-				}
-			}
+			repeatOrExit(working, func() error {
+				_, wrong := w.perform(w.adapt(next(rng)))
+				return wrong
+			})
 		})
 	}
 	input := bufio.NewScanner(os.Stdin)
@@ -87,6 +88,7 @@ func playChaosWorker(args []string) error {
 	fmt.Println("stopped")
 
 	input.Scan()
+	stopWatching()
 	if err := errors.Join(c.Close(), c.db.Close()); err != nil {
 		return err
 	}
@@ -96,6 +98,29 @@ func playChaosWorker(args []string) error {
 		}
 		return goleak.Find()
 	})
+}
+
+// repeatOrExit exits as soon as step fails, or a SIGKILL could hide the failure.
+func repeatOrExit(ctx context.Context, step func() error) {
+	for ctx.Err() == nil {
+		if err := step(); err != nil {
+			fmt.Fprintln(os.Stderr, err)
+			os.Exit(1)
+		}
+	}
+}
+
+// stallWatch returns a step that notices when the process has not run, whether for a signal or for want of a core.
+func (w workshop) stallWatch(stalls *diary[stall]) func() error {
+	last := thisMoment()
+	return func() error {
+		time.Sleep(shortestStall / 10)
+		gap := stall{From: last, To: thisMoment(), Victim: w.victim}
+		if last = gap.To; gap.To-gap.From < shortestStall {
+			return nil
+		}
+		return stalls.reserve(gap).update(func(*stall) {})
+	}
 }
 
 func retry(attempt func() error) error {
@@ -108,147 +133,181 @@ func retry(attempt func() error) error {
 	}
 }
 
-// proveWorking takes every key.
 func (w workshop) proveWorking() error {
-	everything := task{style: viaLock, timeout: testenv.Timeout / 2, within: time.Hour}
-	for k := range uint16(chaosKeys) {
-		everything.keys = append(everything.keys, k)
-	}
-	return retry(func() error { return errors.Join(w.perform(everything)) })
+	return retry(func() error { return errors.Join(w.perform(everyKeyTask())) })
 }
 
-// task is one call.
-type task struct {
-	style           style
-	keys            []uint16
-	shared          bool
-	timeout, within time.Duration
-	work            time.Duration
-}
-
-type taskMaker func(*rand.Rand) task
-
-func workerKinds() []taskMaker {
-	kinds := []taskMaker{slowTask, slowTask, pacedTask(viaSession), pacedTask(viaDoTx)}
-	kinds = append(kinds, slices.Repeat([]taskMaker{patientTask}, patientWorkers)...)
-	return append(kinds, slices.Repeat([]taskMaker{hastyTask}, hastyWorkers)...)
-}
-
-func upTo(rng *rand.Rand, d time.Duration) time.Duration { return time.Duration(rng.Int64N(int64(d))) }
-
-func patientTask(rng *rand.Rand) task {
-	const quickKeys = chaosKeys - slowKeys
-	t := task{style: viaLock, shared: rng.IntN(5) == 0, timeout: time.Second, within: time.Hour}
-	first := rng.IntN(quickKeys)
-	if rng.IntN(2) == 0 {
-		first %= hotKeys
+// adapt leaves out what this process's deployment refuses.
+func (w workshop) adapt(t task) task {
+	if w.pooled && t.style.name == viaDoConn.name {
+		t.style = viaDoTx
 	}
-	t.keys = []uint16{uint16(first)}
-	switch rng.IntN(20) {
-	case 0, 1:
-		t.keys = append(t.keys, uint16((first+1+rng.IntN(quickKeys-1))%quickKeys))
-	case 2, 3:
-		t.within = 0
-	case 4:
-		t.within = upTo(rng, 20*time.Millisecond)
-	case 5:
-		t.timeout = upTo(rng, 20*time.Millisecond)
-	}
-	if rng.IntN(2) == 0 {
-		t.style = viaDo
-	}
+	fences := !t.shared && slices.ContainsFunc(fencedStyles, t.style.is)
+	t.token = t.token && fences
+	t.guard = t.guard && fences && w.driver != testenv.MySQLDriver
 	return t
 }
 
-func hastyTask(rng *rand.Rand) task {
-	t := patientTask(rng)
-	t.keys, t.within = []uint16{uint16(hotKeys + rng.IntN(chaosKeys-slowKeys-hotKeys))}, 0
-	return t
+// callTrace is what the Observer has heard of a call's latest attempt. Lead makes several.
+type callTrace struct {
+	called, waiting moment
+	waitingFor      keys.Key
 }
 
-func slowTask(rng *rand.Rand) task {
-	return task{
-		style: holders[rng.IntN(len(holders))], keys: []uint16{uint16(chaosKeys - 1 - rng.IntN(slowKeys))},
-		timeout: 3 * time.Second, within: time.Hour, work: upTo(rng, 400*time.Millisecond),
-	}
-}
+type traceKey struct{}
 
-// pacedTask is for the styles that cost the server a transaction or a session for each call.
-func pacedTask(st style) taskMaker {
-	return func(rng *rand.Rand) task {
-		time.Sleep(upTo(rng, 50*time.Millisecond))
-		t := patientTask(rng)
-		if t.style = st; st.name == viaDoTx.name {
-			// A transaction has no lease, so a frozen one would stop all work on a hot key.
-			t.keys = []uint16{uint16(chaosKeys - slowKeys - 1 - rng.IntN(hotKeys))}
-		}
-		return t
+func traceCall(ctx context.Context, e advisory.Event) {
+	trace, ok := ctx.Value(traceKey{}).(*callTrace)
+	switch {
+	case !ok:
+	case e.Kind == advisory.Waiting:
+		trace.waiting, trace.waitingFor = thisMoment(), e.Key
+	case e.Kind == advisory.Busy, e.Kind == advisory.Failed:
+		*trace = callTrace{called: thisMoment()}
 	}
 }
 
 // perform makes one call and records its work. It returns the call's own
 // result, and separately anything that no fault excuses.
 func (w workshop) perform(t task) (result, wrong error) {
-	ks := make([]keys.Key, len(t.keys))
-	for i, k := range t.keys {
-		ks[i] = keys.Int64(int64(k))
-	}
-	r := advisory.Key(ks...).Within(t.within)
-	if t.shared {
-		r = r.Shared()
-	}
-	ctx, cancel := context.WithTimeout(context.Background(), t.timeout)
+	trace := &callTrace{called: thisMoment()}
+	ctx, cancel := context.WithTimeout(context.WithValue(context.Background(), traceKey{}, trace), t.timeout)
 	defer cancel()
-	h, err := t.style.take(ctx, w.client, r)
+	h, err := t.style.take(ctx, w.client, t.request())
 	if err != nil {
-		for _, never := range []error{advisory.ErrDeadlock, advisory.ErrLimit, advisory.ErrUnsupported, advisory.ErrInvalid, advisory.ErrClosed} {
-			if errors.Is(err, never) {
-				return err, err
-			}
-		}
-		if !errors.Is(err, advisory.ErrBusy) {
+		if wrong = inexcusable(err); wrong == nil && !errors.Is(err, advisory.ErrBusy) {
 			time.Sleep(10 * time.Millisecond) // spare a server that is starting
 		}
-		return err, nil
+		return err, wrong
 	}
 
-	spans, workErr := w.readModifyWrite(t)
-	told := errors.Is(context.Cause(h.ctx), advisory.ErrLost)
+	record := w.spans.reserve(w.spansOf(t, h, trace)...)
+	if h.conn != nil {
+		wrong = w.workOnConnection(t, h, record)
+		return h.end(), wrong
+	}
+	wrong = w.workBesideSession(t, h, record)
+	told := hasLost(h)
 	result = h.end()
 	switch {
 	case told && result == nil:
 		return nil, fmt.Errorf("%s confirmed a lock after reporting its loss", t.style.name)
-	case result != nil && !errors.Is(result, advisory.ErrLost) && t.style.name != viaDoTx.name:
+	case result != nil && !errors.Is(result, advisory.ErrLost):
 		return result, fmt.Errorf("a release failed, and not with ErrLost: %w", result)
 	}
-	var record []byte
-	for _, s := range spans {
-		s.confirmed = result == nil
-		record = s.appendTo(record)
-	}
-	_, err = w.history.Write(record) // unbuffered, for SIGKILL
-	return result, errors.Join(workErr, err)
+	return result, errors.Join(wrong, record.update(func(s *span) { s.Confirmed = result == nil }))
 }
 
-// readModifyWrite ignores the lock's context, so that a loss does its worst.
-func (w workshop) readModifyWrite(t task) ([]span, error) {
-	spans, began := make([]span, len(t.keys)), machineTime()
-	buffer := make([]byte, cellSize)
-	for i, k := range t.keys {
-		if _, err := w.cells.ReadAt(buffer, int64(k)*cellSize); err != nil {
-			return nil, err
+// inexcusable returns err if no fault could have caused it.
+func inexcusable(err error) error {
+	for _, never := range []error{advisory.ErrDeadlock, advisory.ErrLimit, advisory.ErrUnsupported, advisory.ErrInvalid, advisory.ErrClosed} {
+		if errors.Is(err, never) {
+			return err
 		}
-		spans[i] = span{began: began, saw: cell{count: int64At(buffer, 0), stamp: int64At(buffer, 1)}, key: k, shared: t.shared, first: i == 0}
 	}
-	time.Sleep(t.work)
-	runtime.Gosched()
-	for i, s := range spans {
-		if !t.shared {
-			if _, err := w.cells.WriteAt(cell{count: s.saw.count + 1, stamp: began}.appendTo(buffer[:0]), int64(s.key)*cellSize); err != nil {
-				return nil, err
+	return nil
+}
+
+func hasLost(h hold) bool { return errors.Is(context.Cause(h.ctx), advisory.ErrLost) }
+
+func (w workshop) spansOf(t task, h hold, trace *callTrace) []span {
+	spans, began := make([]span, len(t.keys)), thisMoment()
+	for i, k := range t.keys {
+		spans[i] = span{
+			Called: trace.called, Began: began, Key: k, Victim: w.victim, Style: uint8(slices.IndexFunc(chaosStyles, t.style.is)),
+			Shared: t.shared, OnConnection: h.conn != nil, First: i == 0,
+		}
+		if trace.waitingFor == keys.Int64(int64(k)) {
+			spans[i].Waiting = trace.waiting
+		}
+	}
+	return spans
+}
+
+// workOnConnection extends its span with each statement that succeeds.
+func (w workshop) workOnConnection(t task, h hold, record *entry[span]) (wrong error) {
+	w.addToLedger(h.conn, connectionBook, t, func() { time.Sleep(t.work) }, func(sent moment) {
+		wrong = record.update(func(s *span) { s.Ended, s.Confirmed = sent, true })
+	})
+	return wrong
+}
+
+// workBesideSession never passes the lock's context to the database, so that only Guard and Token stop it.
+func (w workshop) workBesideSession(t task, h hold, record *entry[span]) error {
+	var stopped atomic.Bool
+	if t.work > 0 || t.token || t.guard {
+		_ = record.update(func(*span) {}) // the last update reports any failure
+		defer context.AfterFunc(h.ctx, func() {
+			if now := thisMoment(); hasLost(h) && !stopped.Load() {
+				_ = record.update(func(s *span) { s.Told = now })
+			}
+		})()
+	}
+	deaf := context.WithoutCancel(h.ctx)
+	work := func() {
+		if t.work > 0 {
+			select {
+			case <-time.After(t.work):
+			case <-h.ctx.Done():
+				time.Sleep(timeToStop)
 			}
 		}
-		spans[i].ended = machineTime()
 	}
-	return spans, nil
+
+	var wrong error
+	if t.guard {
+		wrong = w.guardedWrite(deaf, t, work)
+	} else {
+		work()
+	}
+	if t.token { // asked for late, when a successor may have its own already
+		if token, err := advisory.Token(deaf); err == nil {
+			_ = record.update(func(s *span) { s.Token = token })
+		}
+	}
+	if t.stubborn && hasLost(h) {
+		time.Sleep(defaultGrace * 3 / 2)
+		if t.guard {
+			wrong = errors.Join(wrong, w.guardedWrite(deaf, t, func() {}))
+		}
+	}
+	stopped.Store(true)
+	return errors.Join(wrong, record.update(func(s *span) { s.Ended = thisMoment() }))
+}
+
+// guardedWrite returns only what no fault excuses. The ledger shows what was committed.
+func (w workshop) guardedWrite(ctx context.Context, t task, work func()) error {
+	tx, err := w.db.Begin()
+	if err != nil {
+		return nil
+	}
+	defer tx.Rollback()
+	if err := advisory.Guard(ctx, tx); err != nil {
+		return inexcusable(err)
+	}
+	w.addToLedger(tx, guardedBook, t, work, func(moment) {})
+	_ = tx.Commit()
+	return nil
+}
+
+// addToLedger reads the last number of t's first key, works, and unless t is
+// shared writes the next. It stops at a statement that fails.
+func (w workshop) addToLedger(on connection, book int, t task, work func(), succeeded func(sent moment)) {
+	var options []any
+	if w.driver == "pgx" {
+		options = []any{pgx.QueryExecModeSimpleProtocol} // its cached statements do not survive a pooler
+	}
+	var last int
+	sent, query := thisMoment(), fmt.Sprintf(`SELECT coalesce(max(n), 0) FROM ledger WHERE book = %d AND k = %d`, book, t.keys[0])
+	if on.QueryRowContext(context.Background(), query, options...).Scan(&last) != nil {
+		return
+	}
+	succeeded(sent)
+	if work(); t.shared {
+		return
+	}
+	sent = thisMoment()
+	if _, err := on.ExecContext(context.Background(), fmt.Sprintf(`INSERT INTO ledger VALUES (%d, %d, %d)`, book, t.keys[0], last+1)); err == nil {
+		succeeded(sent)
+	}
 }

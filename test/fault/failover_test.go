@@ -38,10 +38,7 @@ func acrossAFailover(t *testing.T, silent bool, cases ...failoverCase) {
 	for i := range len(cases) * len(testenv.Drivers) {
 		operator.exec(operator.admin, fmt.Sprint("CREATE DATABASE case_", i))
 	}
-	standby := primary.StartReplica(t)
-	operator.eventually("the standby to stream", func() bool {
-		return ask[bool](operator, `SELECT count(*) = 1 AND bool_and(state = 'streaming') FROM pg_stat_replication`)
-	})
+	standby := operator.streamingStandby(primary)
 
 	var ready, running sync.WaitGroup
 	defer running.Wait()
@@ -68,7 +65,7 @@ func acrossAFailover(t *testing.T, silent bool, cases ...failoverCase) {
 					}
 					<-promotion
 					s.follow(dsnOn(standby))
-					r.moveTo(s.dsn, silent)
+					s.move(r, s.dsn, silent)
 					return promoted, time.Now()
 				}})
 			})
@@ -77,6 +74,15 @@ func acrossAFailover(t *testing.T, silent bool, cases ...failoverCase) {
 	ready.Wait()
 	promoted = time.Now()
 	standby.Promote()
+}
+
+func (s *site) streamingStandby(primary *testenv.Server) *testenv.Server {
+	s.Helper()
+	standby := primary.StartReplica(s.T)
+	s.eventually("the standby to stream", func() bool {
+		return ask[bool](s, `SELECT count(*) = 1 AND bool_and(state = 'streaming') FROM pg_stat_replication`)
+	})
+	return standby
 }
 
 // follow moves the operator to another server.
@@ -93,8 +99,8 @@ type route struct {
 	pooler *testenv.PgBouncer // or nil
 }
 
-func (s *site) route(pooled bool, poolerSettings ...string) route {
-	r := route{wire: s.proxy(s.dsn)}
+func (s *site) route(pooled bool, poolerSettings ...string) *route {
+	r := &route{wire: s.proxy(s.dsn)}
 	if r.dsn = r.wire.DSN(); pooled {
 		r.pooler = testenv.NewPgBouncer(s.T, r.dsn, testenv.TransactionMode, poolerSettings...)
 		r.dsn = r.pooler.DSN
@@ -102,11 +108,12 @@ func (s *site) route(pooled bool, poolerSettings ...string) route {
 	return r
 }
 
-// moveTo repoints the pooler if there is one, and otherwise the name. Open
+// move repoints the pooler if there is one, and otherwise the name. Open
 // connections stay with the old primary, and silent if they were.
-func (r route) moveTo(dsn string, silent bool) {
+func (s *site) move(r *route, dsn string, silent bool) {
 	if r.pooler != nil {
-		r.pooler.Repoint(dsn)
+		r.wire = s.proxy(dsn)
+		r.pooler.Repoint(r.wire.DSN())
 		return
 	}
 	if r.wire.Repoint(dsn); silent {

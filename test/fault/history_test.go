@@ -3,11 +3,13 @@
 package fault
 
 import (
-	"cmp"
 	"encoding/binary"
-	"fmt"
+	"os"
+	"path/filepath"
 	"slices"
-	"testing"
+	"sync"
+	"sync/atomic"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -21,108 +23,98 @@ func machineTime() int64 {
 	return now.Nano()
 }
 
-// cell is the data that one key guards.
-type cell struct {
-	count int64
-	// stamp is when its last writer's work began, which identifies that writer.
-	stamp int64
-}
+// moment is a reading of machineTime. Zero means never.
+type moment = time.Duration
 
-const cellSize = 16
-
-func (c cell) appendTo(b []byte) []byte {
-	return binary.LittleEndian.AppendUint64(binary.LittleEndian.AppendUint64(b, uint64(c.count)), uint64(c.stamp))
-}
-
-func int64At(b []byte, i int) int64 { return int64(binary.LittleEndian.Uint64(b[8*i:])) }
+func thisMoment() moment { return moment(machineTime()) }
 
 // span is the work that one call did under one key.
 type span struct {
-	began, ended int64
-	saw          cell
-	key          uint16
-	shared       bool
-	// confirmed says that the call returned nil. No promise covers the others.
-	confirmed bool
-	// first marks one span of each call.
-	first bool
+	// Called is when the call began, and Waiting when it was told that it must wait for this key.
+	Called, Waiting moment
+	// Began and Ended bound the callback. Ended is zero if the process was killed first.
+	Began, Ended moment
+	// Told is when the callback's context reported a loss.
+	Told  moment
+	Token int64
+	Key   uint16
+	// Victim is the process, and Style an index into chaosStyles.
+	Victim, Style uint8
+	Shared        bool
+	// OnConnection marks DoTx and DoConn. Their work is their statements, so
+	// they end with the sending of the last one that succeeded.
+	OnConnection bool
+	// Confirmed says that the lock is known to have lasted until Ended.
+	Confirmed bool
+	// First marks one span of each call.
+	First bool
 }
 
-const spanSize = 37
-
-func (s span) appendTo(b []byte) []byte {
-	b = binary.LittleEndian.AppendUint64(b, uint64(s.began))
-	b = binary.LittleEndian.AppendUint64(b, uint64(s.ended))
-	b = binary.LittleEndian.AppendUint16(s.saw.appendTo(b), s.key)
-	for _, flag := range [...]bool{s.shared, s.confirmed, s.first} {
-		if b = append(b, 0); flag {
-			b[len(b)-1] = 1
-		}
-	}
-	return b
+// stall is a time in which a process did not run.
+type stall struct {
+	From, To moment
+	Victim   uint8
 }
 
-func decodeSpan(b []byte) span {
-	return span{
-		began: int64At(b, 0), ended: int64At(b, 1), saw: cell{count: int64At(b, 2), stamp: int64At(b, 3)},
-		key: binary.LittleEndian.Uint16(b[32:]), shared: b[34] == 1, confirmed: b[35] == 1, first: b[36] == 1,
-	}
+// diary is one process's file of records. It is unbuffered, for SIGKILL, and a
+// record can be rewritten as more is known.
+type diary[Record span | stall] struct {
+	file *os.File
+	used atomic.Int64
 }
 
-// checkHistory takes one key's confirmed spans. No two that conflict may
-// overlap, and each must have seen the previous writer's update.
-//
-// A holder that lost its lock may write at any time, since nothing fences it
-// off, so a span that saw such a write is excused from the second rule.
-func checkHistory(spans []span) (violations []string) {
-	slices.SortFunc(spans, func(a, b span) int { return cmp.Compare(a.began, b.began) })
-	isConfirmedWriter := func(stamp int64) bool {
-		i, found := slices.BinarySearchFunc(spans, stamp, func(s span, at int64) int { return cmp.Compare(s.began, at) })
-		return found && !spans[i].shared
-	}
-	var writer, latest span // the last writer to begin, and whoever ends last
-	for _, s := range spans {
-		rival := latest
-		if s.shared {
-			rival = writer
-		}
-		wrote := cell{count: writer.saw.count + 1, stamp: writer.began}
-		switch {
-		case s.began < rival.ended:
-			violations = append(violations, fmt.Sprintf("%+v overlaps %+v", s, rival))
-		case s.saw != wrote && isConfirmedWriter(s.saw.stamp):
-			violations = append(violations, fmt.Sprintf("%+v missed the update of %+v", s, writer))
-		}
-		if !s.shared {
-			writer = s
-		}
-		if s.ended > latest.ended {
-			latest = s
-		}
-	}
-	return violations
+const (
+	spanFiles  = "spans-*"
+	stallFiles = "stalls-*"
+)
+
+func newDiary[Record span | stall](dir, pattern string) (*diary[Record], error) {
+	file, err := os.CreateTemp(dir, pattern)
+	return &diary[Record]{file: file}, err
 }
 
-func TestHistoryCheckFindsOverlapsAndLostUpdates(t *testing.T) {
-	t.Parallel()
-	writer, afterWriter := span{began: 10, ended: 20}, cell{count: 1, stamp: 10}
-	for name, c := range map[string]struct {
-		history []span
-		want    int
-	}{
-		"writers in turn":       {[]span{{began: 21, ended: 30, saw: afterWriter}, writer}, 0},
-		"readers together":      {[]span{{began: 1, ended: 9, shared: true}, {began: 2, ended: 8, shared: true}, writer}, 0},
-		"a lost holder's write": {[]span{writer, {began: 21, ended: 30, saw: cell{count: 9, stamp: 5}}}, 0},
-		"two writers":           {[]span{writer, {began: 19, ended: 30, saw: afterWriter}}, 1},
-		"a reader in a write":   {[]span{writer, {began: 11, ended: 12, shared: true}}, 1},
-		"a write in a read":     {[]span{{began: 1, ended: 50, shared: true}, {began: 2, ended: 3, shared: true}, writer}, 1},
-		"a lost update":         {[]span{writer, {began: 21, ended: 30, saw: afterWriter}, {began: 31, ended: 40, saw: afterWriter}}, 1},
-	} {
-		for i, s := range c.history {
-			c.history[i] = decodeSpan(s.appendTo(nil))
-		}
-		if got := checkHistory(c.history); len(got) != c.want {
-			t.Errorf("%s: got violations %q, want %d", name, got, c.want)
+// entry is a place in a diary for the records of one call.
+type entry[Record span | stall] struct {
+	mu      sync.Mutex
+	file    *os.File
+	offset  int64
+	records []Record
+	err     error // of the first write that failed
+}
+
+func (d *diary[Record]) reserve(records ...Record) *entry[Record] {
+	size := int64(binary.Size(records))
+	return &entry[Record]{file: d.file, offset: d.used.Add(size) - size, records: records}
+}
+
+// update changes each record, and saves them. It returns the first failure to do so, ever.
+func (e *entry[Record]) update(change func(*Record)) error {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	for i := range e.records {
+		change(&e.records[i])
+	}
+	if e.err == nil {
+		var encoded []byte
+		if encoded, e.err = binary.Append(nil, binary.LittleEndian, e.records); e.err == nil {
+			_, e.err = e.file.WriteAt(encoded, e.offset)
 		}
 	}
+	return e.err
+}
+
+// readDiaries returns what every process saved.
+func readDiaries[Record span | stall](s *site, dir, pattern string) (all []Record) {
+	files, err := filepath.Glob(filepath.Join(dir, pattern))
+	s.must(err)
+	var unsaved Record
+	for _, file := range files {
+		encoded, err := os.ReadFile(file)
+		s.must(err)
+		records := make([]Record, len(encoded)/binary.Size(unsaved))
+		_, err = binary.Decode(encoded, binary.LittleEndian, records)
+		s.must(err)
+		all = append(all, slices.DeleteFunc(records, func(r Record) bool { return r == unsaved })...)
+	}
+	return all
 }

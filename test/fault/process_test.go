@@ -21,7 +21,7 @@ import (
 func init() { testenv.Role("holder", playHolder) }
 
 // childClient reads a driver, a DSN and a lease from a child's first arguments.
-func childClient(args []string) (client, error) {
+func childClient(args []string, opts ...advisory.Option) (client, error) {
 	lease, err := time.ParseDuration(args[2])
 	if err != nil {
 		return client{}, err
@@ -30,7 +30,7 @@ func childClient(args []string) (client, error) {
 	if err != nil {
 		return client{}, err
 	}
-	return newClient(db, advisory.WithLease(lease))
+	return newClient(db, append(opts, advisory.WithLease(lease))...)
 }
 
 // playHolder takes the contested key, and at each line of input says what

@@ -111,14 +111,15 @@ func (p *PgBouncer) start() error {
 
 // Revive starts PgBouncer again on its port if it has died, and logs its last
 // words. Version 1.18 can die of a cancel request.
-func (p *PgBouncer) Revive() {
+func (p *PgBouncer) Revive() (hadDied bool) {
 	p.tb.Helper()
 	if !p.daemon.Exited() {
-		return
+		return false
 	}
 	log := strings.TrimSpace(p.dir.Log())
 	p.tb.Logf("PgBouncer died: %s", log[strings.LastIndexByte(log, '\n')+1:])
 	p.Restart()
+	return true
 }
 
 // Restart kills PgBouncer, and returns when it is back on its port.

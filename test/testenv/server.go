@@ -100,6 +100,12 @@ func (s *privateServer) Restart() {
 	s.Start()
 }
 
+// Remove crashes the server and deletes its files, without waiting for the end of the test.
+func (s *privateServer) Remove() {
+	s.tb.Helper()
+	must(s.tb, "remove the server", s.locked(s.server.Remove))
+}
+
 // Log returns all that the server has logged, across restarts.
 func (s *privateServer) Log() string { return s.server.Log() }
 

@@ -1,0 +1,123 @@
+//go:build unix
+
+package fault
+
+import (
+	"slices"
+	"syscall"
+	"time"
+)
+
+// A fault returns when it is over, with its effect and whom it struck. It draws
+// only from the rng, so that a seed fixes the schedule.
+type fault func(*chaos, *victim) blow
+
+// commonFaults apply to every product.
+var commonFaults = map[string]fault{
+	"terminate the holders of some keys": func(c *chaos, _ *victim) blow {
+		var pids []int
+		for range slowKeys / 2 {
+			pids = append(pids, c.sessionsOn(int64(c.rng.IntN(slowKeys)), true)...)
+		}
+		return during(sudden, everyone, func() { c.product().terminate(pids...) })
+	},
+	"terminate every session": func(c *chaos, _ *victim) blow { return during(sudden, everyone, c.terminateAll) },
+	"reset the connections":   func(_ *chaos, v *victim) blow { return during(sudden, v.alone(), v.network.Reset) },
+	"cancel every statement": func(c *chaos, _ *victim) blow {
+		return during(sudden, everyone, func() {
+			for range 20 {
+				c.product().cancelStatements()
+				time.Sleep(5 * time.Millisecond)
+			}
+		})
+	},
+	"crash the server": func(c *chaos, _ *victim) blow {
+		defer c.eventually("the operator to reconnect", func() bool { return c.admin.Ping() == nil })
+		defer c.server.Start()
+		return during(sudden, everyone, c.server.Crash)
+	},
+	"silence within the lease": func(c *chaos, v *victim) blow { return v.silence(upTo(c.rng, chaosLease)) },
+	"silence past the lease":   func(c *chaos, v *victim) blow { return v.silence(chaosLease + upTo(c.rng, 3*chaosLease/2)) },
+	"freeze within the lease":  func(c *chaos, v *victim) blow { return v.freeze(upTo(c.rng, chaosLease)) },
+	"freeze past the lease":    func(c *chaos, v *victim) blow { return v.freeze(chaosLease + upTo(c.rng, 3*chaosLease/2)) },
+	"kill a process": func(c *chaos, v *victim) blow {
+		defer c.spawn(v)
+		return during(fatal, v.alone(), func() {
+			v.child.Signal(syscall.SIGKILL)
+			if err := v.child.Wait(); err == nil || err.Error() != "signal: killed" {
+				c.Errorf("the process had already ended: %v", err)
+			}
+		})
+	},
+}
+
+var postgresFaults = map[string]fault{
+	"restart the pooler":              func(c *chaos, _ *victim) blow { return during(sudden, c.on(c.pooled), c.pooled.pooler.Restart) },
+	"fail over from a silent primary": func(c *chaos, _ *victim) blow { return c.failOver(silentFailover, nil) },
+	"switch over":                     func(c *chaos, _ *victim) blow { return c.failOver(switchover, nil) },
+	"switch over, one address late":   func(c *chaos, v *victim) blow { return c.failOver(switchover, v.route) },
+}
+
+func during(e effect, struck victims, strike func()) blow {
+	from := thisMoment()
+	strike()
+	return blow{effect: e, from: from, to: thisMoment(), struck: struck}
+}
+
+func (v *victim) silence(d time.Duration) blow {
+	return during(gradual, v.alone(), func() {
+		v.network.Silence()
+		time.Sleep(d)
+		v.network.Restore()
+	})
+}
+
+func (v *victim) freeze(d time.Duration) blow {
+	return during(gradual, v.alone(), func() {
+		v.child.Signal(syscall.SIGSTOP)
+		time.Sleep(d)
+		v.child.Signal(syscall.SIGCONT)
+	})
+}
+
+// failOver promotes a new standby and moves every route to it, straggler (unless nil) too late.
+func (c *chaos) failOver(e effect, straggler *route) blow {
+	const (
+		// longAfter is when a move leaves the old holders too little of the new primary's pause.
+		longAfter = chaosLease / 2
+		// bothUp outlasts the pause, which the server's clock may lengthen by a second.
+		bothUp = chaosLease*3/2 + time.Second
+	)
+	old, standby := c.postgres, c.streamingStandby(c.postgres)
+	time.Sleep(chaosLease / 2) // for every Locker to have counted the standby
+	routes := slices.DeleteFunc(slices.Clone(c.routes), func(r *route) bool { return r == straggler })
+
+	var late victims
+	b := during(e, everyone, func() {
+		if e == silentFailover {
+			for _, r := range routes {
+				r.wire.Silence()
+				defer r.wire.Restore()
+			}
+		}
+		began := time.Now()
+		standby.Promote()
+		move := func(r *route) {
+			if c.move(r, standby.DSN(), e == silentFailover); time.Since(began) > longAfter {
+				late |= c.on(r)
+			}
+		}
+		for _, r := range routes {
+			move(r)
+		}
+		if time.Sleep(bothUp); straggler != nil {
+			move(straggler)
+			time.Sleep(chaosLease)
+		}
+		old.Remove()
+	})
+	c.server, c.postgres = standby, standby
+	c.follow(standby.DSN())
+	b.late = late
+	return b
+}
