@@ -203,6 +203,10 @@ func (c *chaos) checkOverlaps(spans []span) {
 	for _, kind := range overlapKinds {
 		c.Logf("%6d overlaps from %s", v.overlaps[kind], kind)
 	}
+	if c.postgres != nil {
+		prompt := slices.DeleteFunc(slices.Clone(e.blows), func(b blow) bool { return b.effect != switchover || b.late != 0 })
+		c.Logf("in %d switchovers every address moved in time; the processes stalled %d times", len(prompt), len(e.stalls))
+	}
 	if len(v.violations) == 0 {
 		return
 	}

@@ -256,7 +256,7 @@ func (w workshop) workBesideSession(t task, h hold, record *entry[span]) error {
 
 	var wrong error
 	if t.guard {
-		wrong = w.guardedWrite(deaf, t, work)
+		wrong = w.guardedWrite(deaf, t, record, work)
 	} else {
 		work()
 	}
@@ -268,7 +268,7 @@ func (w workshop) workBesideSession(t task, h hold, record *entry[span]) error {
 	if t.stubborn && hasLost(h) {
 		time.Sleep(defaultGrace * 3 / 2)
 		if t.guard {
-			wrong = errors.Join(wrong, w.guardedWrite(deaf, t, func() {}))
+			wrong = errors.Join(wrong, w.guardedWrite(deaf, t, record, func() {}))
 		}
 	}
 	stopped.Store(true)
@@ -276,13 +276,16 @@ func (w workshop) workBesideSession(t task, h hold, record *entry[span]) error {
 }
 
 // guardedWrite returns only what no fault excuses. The ledger shows what was committed.
-func (w workshop) guardedWrite(ctx context.Context, t task, work func()) error {
+func (w workshop) guardedWrite(ctx context.Context, t task, record *entry[span], work func()) error {
 	tx, err := w.db.Begin()
 	if err != nil {
 		return nil
 	}
 	defer tx.Rollback()
-	if err := advisory.Guard(ctx, tx); err != nil {
+	switch err := advisory.Guard(ctx, tx); {
+	case errors.Is(err, advisory.ErrInvalid):
+		return record.update(func(s *span) { s.Misplaced = true })
+	case err != nil:
 		return inexcusable(err)
 	}
 	w.addToLedger(tx, guardedBook, t, work, func(moment) {})

@@ -46,6 +46,8 @@ type span struct {
 	OnConnection bool
 	// Confirmed says that the lock is known to have lasted until Ended.
 	Confirmed bool
+	// Misplaced says that Guard found its transaction on another server than the lock.
+	Misplaced bool
 	// First marks one span of each call.
 	First bool
 }

@@ -2,72 +2,113 @@ package fault
 
 import (
 	"context"
+	"database/sql"
+	"fmt"
 	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/lockkit/lockkit/advisory"
-	"github.com/lockkit/lockkit/test/testenv"
 )
 
-// leadWithQueries runs a leader whose work is query, over and over, and which returns its first error.
-func (s *site) leadWithQueries(c client, id int64, query string, terms *atomic.Int32) <-chan error {
-	return async(func() error {
-		return c.Lead(s.Context(), key(id), func(ctx context.Context) error {
-			terms.Add(1)
-			for {
-				if _, err := c.db.ExecContext(ctx, query); err != nil {
-					return err
-				}
+// candidate is a call of Lead whose work is one query over and over, and which returns that query's error.
+type candidate struct {
+	terms atomic.Int32
+	// failed has the time at which a term's work returned, until it is read.
+	failed chan time.Time
+	result <-chan error
+}
+
+// leadWithQueries returns once the first term has begun.
+func (s *site) leadWithQueries(c client, work *sql.DB, id int64) *candidate {
+	s.Helper()
+	w := &candidate{failed: make(chan time.Time, 1)}
+	query := "SELECT " + s.product().sleepSQL(time.Second)
+	w.result = async(func() error {
+		return c.Lead(s.Context(), key(id), func(ctx context.Context) (err error) {
+			for w.terms.Add(1); err == nil; {
+				_, err = work.ExecContext(ctx, query)
 			}
+			select {
+			case w.failed <- time.Now():
+			default:
+			}
+			return err
 		})
+	})
+	s.must(s.awaitTerm(w, 1))
+	return w
+}
+
+// awaitTerm returns the result of a Lead that ends first.
+func (s *site) awaitTerm(w *candidate, n int32) (err error) {
+	s.Helper()
+	s.eventually("a new term", func() bool {
+		select {
+		case err = <-w.result:
+			err = fmt.Errorf("the call of Lead ended with: %w", err)
+		default:
+		}
+		return err != nil || w.terms.Load() >= n
+	})
+	return err
+}
+
+func TestLeadOutlivesARestart(t *testing.T) {
+	t.Parallel()
+	onOwnServerOfEachProduct(t, func(s *site, server restartable) {
+		var candidates []*candidate
+		for id := range int64(8) {
+			c := s.client(s.dsn)
+			candidates = append(candidates, s.leadWithQueries(c, c.db, id))
+		}
+		server.Restart()
+		for _, w := range candidates {
+			s.must(s.awaitTerm(w, 2))
+		}
 	})
 }
 
-// A shutdown ends the sessions one by one, so some leaders' work fails while their lock is still held.
-func TestLeadOutlivesARestartThatReachesItsWorkFirst(t *testing.T) {
+// A restart ends the sessions one by one. This stages the order that it only sometimes takes.
+func TestLeadOutlivesAnOutageThatReachesItsWorkFirst(t *testing.T) {
 	t.Parallel()
-	onOwnServerOfEachProduct(t, func(s *site, server restartable) {
-		const leaders, restarts = 8, 2
-		var (
-			terms   [leaders]atomic.Int32
-			results [leaders]<-chan error
-		)
-		for i := range leaders {
-			results[i] = s.leadWithQueries(s.client(s.dsn), int64(i), "SELECT "+s.product().sleepSQL(time.Second), &terms[i])
-		}
-		for restart := range restarts + 1 {
-			for i := range leaders {
-				s.eventually("a new term", func() bool {
-					select {
-					case err := <-results[i]:
-						s.Fatalf("after %d restarts, Lead ended with: %v", restart, err)
-					default:
-					}
-					return terms[i].Swap(0) > 0
-				})
+	onEachProduct(t, func(s *site) {
+		// The library waits a heartbeat, and a test that is held up for longer has shown nothing.
+		const headStart, tooLate = 50 * time.Millisecond, 200 * time.Millisecond
+		id := int64(0)
+		s.eventually("the outage to be staged in time", func() bool {
+			id++
+			lockPath, workPath := s.proxy(s.dsn), s.proxy(s.dsn)
+			w := s.leadWithQueries(s.client(lockPath.DSN()), s.open(workPath.DSN()), id)
+			s.eventually("the work to fail", func() bool {
+				workPath.Reset() // database/sql may retry
+				return len(w.failed) > 0
+			})
+			failed := <-w.failed
+			time.Sleep(headStart - time.Since(failed))
+			lockPath.Reset()
+			s.eventually("the lock's connection to end", func() bool { return lockPath.Conns() == 0 || lockPath.Accepted() > 1 })
+			if time.Since(failed) > tooLate {
+				return false
 			}
-			if restart < restarts {
-				server.Restart()
-			}
-		}
+			s.must(s.awaitTerm(w, 2))
+			return true
+		})
 	})
 }
 
 func TestLeadEndsWhenItsDatabaseIsClosed(t *testing.T) {
 	t.Parallel()
 	onEachProduct(t, func(s *site) {
-		var terms atomic.Int32
 		leader, standby := s.client(s.dsn), s.watchedClient(s.dsn)
-		led := s.leadWithQueries(leader, contested, "SELECT "+s.product().sleepSQL(50*time.Millisecond), &terms)
-		testenv.Eventually(s.T, "the first term", func() bool { return terms.Load() == 1 })
+		w := s.leadWithQueries(leader, leader.db, contested)
 		waiting := s.startBehind(standby, viaOneTerm, key(contested))
 
 		s.must(standby.db.Close())
 		s.wantError("the standby's Lead", s.refused(waiting, 2*time.Second), advisory.ErrClosed)
 		s.must(leader.db.Close())
-		if err := receive(s, "the leader's Lead", led, 2*time.Second); err == nil || terms.Load() != 1 {
-			s.Errorf("Lead = %v after %d terms, want an error after one", err, terms.Load())
+		if err := receive(s, "the leader's Lead", w.result, 2*time.Second); err == nil || w.terms.Load() != 1 {
+			s.Errorf("Lead = %v after %d terms, want an error after one", err, w.terms.Load())
 		}
 		s.awaitNothingLeft()
 	})

@@ -92,6 +92,9 @@ func (e evidence) judge(spans []span) verdict {
 				v.violations = append(v.violations, fmt.Sprintf("%+v never ended", s))
 			}
 		}
+		if s.Misplaced && !e.splitDuring(s) {
+			v.violations = append(v.violations, fmt.Sprintf("Guard refused the transaction of %+v, with one primary", s))
+		}
 		running = slices.DeleteFunc(running, func(r span) bool { return r.Key != s.Key || r.Ended <= s.Began })
 		for _, r := range running {
 			if r.Shared && s.Shared {
@@ -142,6 +145,10 @@ func (e evidence) splitBetween(earlier, later span) bool {
 		stays := func(s span) bool { return s.OnConnection || b.late.include(s.Victim) }
 		return b.effect == switchover && b.from < later.Began && later.Began < b.to && (stays(earlier) || stays(later))
 	})
+}
+
+func (e evidence) splitDuring(s span) bool {
+	return slices.ContainsFunc(e.blows, func(b blow) bool { return b.effect == switchover && b.from < s.Ended && s.Began < b.to })
 }
 
 // explain says why next could begin while stale, which had lost the lock, still ran.
@@ -243,6 +250,7 @@ func TestJudgeAcceptsOnlyOverlapsThatTheEvidenceExplains(t *testing.T) {
 		thawed    = with(holder, func(s *span) { s.Told, s.Ended = 4001*ms, 4020*ms })
 		killed    = with(holder, func(s *span) { s.Told, s.Ended = 0, 0 })
 		reader    = func(s *span) { s.Shared = true }
+		misplaced = func(s *span) { s.Misplaced = true }
 		token     = func(n int64) func(*span) { return func(s *span) { s.Token = n } }
 		stalled   = func(victim uint8, from, to moment) evidence { return evidence{stalls: []stall{{from, to, victim}}} }
 	)
@@ -286,6 +294,8 @@ func TestJudgeAcceptsOnlyOverlapsThatTheEvidenceExplains(t *testing.T) {
 		"a holder that was killed first":      {after(fatal, 1, 0, 2005*ms), killed, hasty, fine},
 		"a holder that was killed afterwards": {after(fatal, 1, 0, 2005*ms), killed, with(try, func(s *span) { s.Began = 1900 * ms }), wrong},
 		"a holder that never ends":            {evidence{}, killed, patient, wrong},
+		"a Guard between two primaries":       {promptMove, holder, with(patient, misplaced), fine},
+		"a Guard refused for nothing":         {kill, holder, with(patient, misplaced), wrong},
 		"a token that rises":                  {kill, with(holder, token(1)), with(patient, token(2)), fine},
 		"a token that repeats":                {promptMove, with(holder, token(2)), with(patient, token(2)), wrong},
 		"a token from the other primary":      {lateMove, with(holder, token(2)), with(patient, token(1)), fine},
