@@ -14,15 +14,11 @@ type fault func(*chaos, *victim) blow
 
 // commonFaults apply to every product.
 var commonFaults = map[string]fault{
-	"terminate the holders of some keys": func(c *chaos, _ *victim) blow {
-		var pids []int
-		for range slowKeys / 2 {
-			pids = append(pids, c.sessionsOn(int64(c.rng.IntN(slowKeys)), true)...)
-		}
-		return during(sudden, everyone, func() { c.product().terminate(pids...) })
-	},
-	"terminate every session": func(c *chaos, _ *victim) blow { return during(sudden, everyone, c.terminateAll) },
-	"reset the connections":   func(_ *chaos, v *victim) blow { return during(sudden, v.alone(), v.network.Reset) },
+	"terminate the holder of one key":        terminateHolders(1),
+	"terminate the holders of some keys":     terminateHolders(slowKeys / 2),
+	"terminate the holders of all slow keys": terminateHolders(slowKeys),
+	"terminate every session":                func(c *chaos, _ *victim) blow { return during(sudden, everyone, c.terminateAll) },
+	"reset the connections":                  func(_ *chaos, v *victim) blow { return during(sudden, v.alone(), v.network.Reset) },
 	"cancel every statement": func(c *chaos, _ *victim) blow {
 		return during(sudden, everyone, func() {
 			for range 20 {
@@ -62,6 +58,17 @@ func during(e effect, struck victims, strike func()) blow {
 	from := thisMoment()
 	strike()
 	return blow{effect: e, from: from, to: thisMoment(), struck: struck}
+}
+
+// terminateHolders spares the sessions that wait, and those that the holders write on.
+func terminateHolders(n int) fault {
+	return func(c *chaos, _ *victim) blow {
+		var pids []int
+		for _, id := range c.rng.Perm(slowKeys)[:n] {
+			pids = append(pids, c.sessionsOn(int64(id), true)...)
+		}
+		return during(sudden, everyone, func() { c.product().terminate(pids...) })
+	}
 }
 
 func (v *victim) silence(d time.Duration) blow {

@@ -105,7 +105,7 @@ func slowTask(rng *rand.Rand) task {
 	t := task{
 		style: chaosStyles[rng.IntN(len(chaosStyles))], keys: []uint16{uint16(rng.IntN(slowKeys))},
 		timeout: 10 * time.Second, within: 3 * time.Second, work: upTo(rng, 600*time.Millisecond),
-		guard: rng.IntN(2) == 0, token: rng.IntN(2) == 0, stubborn: rng.IntN(4) == 0,
+		guard: rng.IntN(4) > 0, token: rng.IntN(2) == 0, stubborn: rng.IntN(3) == 0,
 	}
 	if rng.IntN(2) == 0 {
 		t.style = viaDo

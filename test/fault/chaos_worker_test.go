@@ -244,39 +244,41 @@ func (w workshop) workBesideSession(t task, h hold, record *entry[span]) error {
 		})()
 	}
 	deaf := context.WithoutCancel(h.ctx)
-	work := func() {
-		if t.work > 0 {
-			select {
-			case <-time.After(t.work):
-			case <-h.ctx.Done():
-				time.Sleep(timeToStop)
-			}
-		}
-	}
-
 	var wrong error
 	if t.guard {
-		wrong = w.guardedWrite(deaf, t, record, work)
+		wrong = w.guardedWrite(deaf, t, h, record)
 	} else {
-		work()
+		t.workUnder(h, func() {})
 	}
 	if t.token { // asked for late, when a successor may have its own already
 		if token, err := advisory.Token(deaf); err == nil {
 			_ = record.update(func(s *span) { s.Token = token })
 		}
 	}
-	if t.stubborn && hasLost(h) {
-		time.Sleep(defaultGrace * 3 / 2)
-		if t.guard {
-			wrong = errors.Join(wrong, w.guardedWrite(deaf, t, record, func() {}))
-		}
-	}
 	stopped.Store(true)
 	return errors.Join(wrong, record.update(func(s *span) { s.Ended = thisMoment() }))
 }
 
+// workUnder takes t's time. A stubborn holder then outstays the grace, and calls keepAlive meanwhile.
+func (t task) workUnder(h hold, keepAlive func()) {
+	if t.work == 0 {
+		return
+	}
+	select {
+	case <-time.After(t.work):
+	case <-h.ctx.Done():
+		time.Sleep(timeToStop)
+	}
+	if t.stubborn && hasLost(h) {
+		for range 5 {
+			keepAlive()
+			time.Sleep(defaultGrace / 4)
+		}
+	}
+}
+
 // guardedWrite returns only what no fault excuses. The ledger shows what was committed.
-func (w workshop) guardedWrite(ctx context.Context, t task, record *entry[span], work func()) error {
+func (w workshop) guardedWrite(ctx context.Context, t task, h hold, record *entry[span]) error {
 	tx, err := w.db.Begin()
 	if err != nil {
 		return nil
@@ -288,6 +290,7 @@ func (w workshop) guardedWrite(ctx context.Context, t task, record *entry[span],
 	case err != nil:
 		return inexcusable(err)
 	}
+	work := func() { t.workUnder(h, func() { _, _ = tx.Exec(`SELECT 1`) }) }
 	w.addToLedger(tx, guardedBook, t, work, func(moment) {})
 	_ = tx.Commit()
 	return nil
