@@ -155,10 +155,10 @@ func (s *site) throughPoolOfTwenty(st style, processes, keysEach int) {
 
 func TestLoadOfTwiceAsManyProcessesAsAPoolerHasConnections(t *testing.T) {
 	t.Parallel()
-	onEachDriver(t, func(s *site) { s.throughPoolOfTwenty(viaDo, 40**scale, 1) })
+	inEachStyle(t, []style{viaDo, viaDoTx}, func(s *site, st style) { s.throughPoolOfTwenty(st, 40**scale, 1) })
 }
 
 func TestLoadOfProcessesOnFourKeysBehindAPooler(t *testing.T) {
 	t.Parallel()
-	onEachDriver(t, func(s *site) { s.throughPoolOfTwenty(viaDo, 6**scale, 4) })
+	inEachStyle(t, []style{viaDo, viaDoTx}, func(s *site, st style) { s.throughPoolOfTwenty(st, 6**scale, 4) })
 }
