@@ -74,6 +74,7 @@ type pooledWait struct {
 	turn     *turnstile.Ticket[keys.Key]
 	seat     *turnstile.Ticket[struct{}]
 	plea     *Lock // or nil
+	crowding crowding
 }
 
 // borrow attempts until the locks are granted. The caller then calls leave when they end.
@@ -188,6 +189,9 @@ func (w *pooledWait) sleep(d time.Duration) error {
 
 // oneRound is a slice on the server if there is a seat, or else a pause and a try.
 func (w *pooledWait) oneRound() (granted bool, err error) {
+	if w.crowding.seen {
+		return w.pollInCrowd()
+	}
 	if w.seat == nil {
 		w.seat = w.locker.borrowers.onServer.Join(struct{}{}, max(1, w.poolSize()/poolShare), w.moved)
 	}
@@ -205,7 +209,7 @@ func (w *pooledWait) oneRound() (granted bool, err error) {
 		a.afterHolder = w.afterHolder
 	}
 	w.deferred = false
-	granted, err = w.attempt(a)
+	granted, queued, err := w.timedAttempt(a)
 	w.leaveSeat()
 	switch {
 	case granted || err != nil || w.left() <= 0:
@@ -216,6 +220,9 @@ func (w *pooledWait) oneRound() (granted bool, err error) {
 	case last:
 		<-w.ctx.Done()
 		return false, acquire.EndOf(w.ctx)
+	case w.crowding.seen:
+		w.contest.Polled(queued)
+		return false, nil
 	}
 	w.look()
 	return false, nil

@@ -37,6 +37,8 @@ const (
 	// StandbyPoll is the pause of a standby, and of a waiter that lets another go first.
 	StandbyPoll = 250 * time.Millisecond
 
+	// PoolerFull is a delay on the way to the server that shows a pooler to be full.
+	PoolerFull = 200 * time.Millisecond
 	// While polls queue for longer than congested, the pause between them grows, up to maxBackoff.
 	congested  = 25 * time.Millisecond
 	maxBackoff = 3 * time.Second
@@ -169,6 +171,9 @@ func (c *Contest) Polled(queued time.Duration) {
 		c.backoff = c.backoff * 3 / 4
 	}
 }
+
+// BacksOff reports whether polls have been slowed by congestion.
+func (c *Contest) BacksOff() bool { return c.backoff > crowdPoll }
 
 // NextPoll returns when to try again. The pause grows with the wait, and ends on
 // a multiple of its length so that many keys go out in one batch.

@@ -9,6 +9,7 @@ import (
 
 	"github.com/lockkit/lockkit/backend"
 	"github.com/lockkit/lockkit/internal/acquire"
+	"github.com/lockkit/lockkit/internal/contest"
 	"github.com/lockkit/lockkit/internal/detach"
 	"github.com/lockkit/lockkit/internal/link"
 )
@@ -29,7 +30,7 @@ type pool struct {
 	roundTrip  time.Duration // the shortest seen
 	crowded    int           // see spreadAfter
 
-	politeUntil  time.Duration // see poolerFull
+	politeUntil  time.Duration // see politeFor
 	failingSince time.Duration // when connecting began to fail, or zero
 	openAfter    time.Duration // no extra link before this, since one just failed
 }
@@ -170,7 +171,7 @@ func (p *pool) grow(now time.Duration) {
 
 func (p *pool) connected(origin backend.Origin, now time.Duration) {
 	p.failingSince = 0
-	if origin.Queued > poolerFull {
+	if origin.Queued > contest.PoolerFull {
 		p.politeUntil = now + politeFor + rand.N(politeFor)
 	}
 }

@@ -8,10 +8,9 @@ const (
 	streamCalls  = 16
 	streamWindow = 500 * time.Millisecond
 
-	// A link that took over poolerFull to answer its first statement had to
+	// A link that took over contest.PoolerFull to answer its first statement had to
 	// queue for a pooler. Waiters then only poll, for between one and two politeFor.
-	poolerFull = 200 * time.Millisecond
-	politeFor  = 4 * time.Second
+	politeFor = 4 * time.Second
 
 	// loneSlice is the wait of a Mux's only link, which new work must sit out.
 	loneSlice = 20 * time.Millisecond
