@@ -144,15 +144,16 @@ func TestMoreWaitersThanConnectionsAreAllServed(t *testing.T) {
 	})
 }
 
-// wantNoStarvation has two processes take each key over and over, until each
-// has had each key several times.
+// wantNoStarvation has two processes take each key over and over, until every
+// caller has had its key several times. Each process has two callers for a key,
+// so it always has a successor of its own.
 func (s *site) wantNoStarvation(st style, poolSize, busyKeys int) {
-	const turns, longestWait = 10, 2 * time.Second
+	const turns, longestWait = 5, 2 * time.Second
 	clients := []client{s.clientWithPool(poolSize), s.clientWithPool(poolSize)}
-	callers := len(clients) * busyKeys
+	callers := 2 * len(clients) * busyKeys
 	var satisfied atomic.Int64
 	s.together(callers, func(ctx context.Context, i int) error {
-		r := key(int64(i / len(clients))).Within(longestWait + slack)
+		r := key(int64(i / len(clients) % busyKeys)).Within(longestWait + slack)
 		for turn := 1; satisfied.Load() < int64(callers); turn++ {
 			if err := st.around(ctx, clients[i%len(clients)], r, func() { time.Sleep(20 * time.Millisecond) }); err != nil {
 				return err
