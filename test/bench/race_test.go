@@ -53,6 +53,12 @@ func rate(b *testing.B, goroutines int, d time.Duration, c cycle) float64 {
 // race compares how many cycles goroutines get through, flat out.
 func race(b *testing.B, goroutines int, ours cycle, rivals ...rival) {
 	compare(b, ours, rivals, func(c cycle) float64 {
+		// However slow each cycle is, the Locker must see a stream of calls, and keep its connection.
+		for range 20 {
+			if err := c(0); err != nil {
+				b.Fatal(err)
+			}
+		}
 		rate(b, goroutines, *turnTime/5, c) // warm up
 		return rate(b, goroutines, *turnTime, c)
 	})
