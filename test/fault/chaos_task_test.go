@@ -19,6 +19,9 @@ const (
 	// hotKeys, the next ones, nearly always have a queue.
 	hotKeys = 8
 
+	// longTimeout outlasts any fault.
+	longTimeout = 20 * time.Second
+
 	slowWorkers = 4
 	// Patient workers all end up behind a frozen holder; hasty ones keep the batches full meanwhile.
 	patientWorkers = 6
@@ -104,7 +107,7 @@ func slowTask(rng *rand.Rand) task {
 	time.Sleep(upTo(rng, 50*time.Millisecond))
 	t := task{
 		style: chaosStyles[rng.IntN(len(chaosStyles))], keys: []uint16{uint16(rng.IntN(slowKeys))},
-		timeout: 10 * time.Second, within: 3 * time.Second, work: upTo(rng, 600*time.Millisecond),
+		timeout: longTimeout, within: 3 * time.Second, work: upTo(rng, 600*time.Millisecond),
 		guard: rng.IntN(4) > 0, token: rng.IntN(2) == 0, stubborn: rng.IntN(3) == 0,
 	}
 	if rng.IntN(2) == 0 {

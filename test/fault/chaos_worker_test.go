@@ -145,6 +145,10 @@ func (w workshop) adapt(t task) task {
 	fences := !t.shared && slices.ContainsFunc(fencedStyles, t.style.is)
 	t.token = t.token && fences
 	t.guard = t.guard && fences && w.driver != testenv.MySQLDriver
+	if t.guard || t.token {
+		// A deadline that ended the holder's context would hide when it is told of a loss.
+		t.timeout, t.within = longTimeout, min(t.within, t.timeout)
+	}
 	return t
 }
 

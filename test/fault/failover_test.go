@@ -144,7 +144,7 @@ func wantOneHolderThroughout(s *site, f failover) {
 	leader := s.take(c, viaOneTerm, advisory.All(key(contested), key(bystander), key(spare)))
 	session := s.take(c, viaSession, key(spare+1))
 	oldToken := s.token(leader)
-	successors := map[string]<-chan start{
+	veterans := map[string]<-chan start{
 		"a waiter":  timed(s.startBehind(s.watchedClient(f.address, withShortLease), viaDo, key(contested))),
 		"a standby": timed(s.startBehind(s.watchedClient(f.address, withShortLease), viaOneTerm, key(bystander))),
 	}
@@ -152,26 +152,40 @@ func wantOneHolderThroughout(s *site, f failover) {
 	stops := []<-chan time.Time{stopping(leader), stopping(session)}
 
 	promoted, moved := f.happen()
-	successors["a new process"] = timed(s.start(s.Context(), s.client(f.address, withShortLease), viaDo, key(spare)))
-	successors["a new Session"] = timed(s.start(s.Context(), s.client(f.address, withShortLease), viaSession, key(spare+1)))
+	newcomers := map[string]<-chan start{
+		"a new process": timed(s.start(s.Context(), s.client(f.address, withShortLease), viaDo, key(spare))),
+		"a new Session": timed(s.start(s.Context(), s.client(f.address, withShortLease), viaSession, key(spare+1))),
+	}
 	s.wantPaused(s.client(f.address))
 
-	earliest, what := promoted.Add(shortLease), "the end of the pause"
+	var lastWork time.Time
 	for _, stopped := range stops {
-		at := receive(s, "an old holder to stop", stopped, shortLease*4/5)
-		s.Logf("an old holder stopped %v after the move", at.Sub(moved))
-		if at.After(earliest) {
-			earliest, what = at, "an old holder stopped"
+		if at := receive(s, "an old holder to stop", stopped, shortLease*4/5); at.After(lastWork) {
+			lastWork = at
 		}
 	}
+	s.Logf("the old holders stopped %v after the move", lastWork.Sub(moved))
 	s.wantLoss(leader, 0)
 	s.wantLoss(session, 0)
-	for name, started := range successors {
-		h := s.wantAfter(name, started, 2*shortLease, earliest, what)
-		if h.session == nil && s.token(h) <= oldToken {
-			s.Errorf("%s has token %d, after %d", name, s.token(h), oldToken)
+	pauseEnds := promoted.Add(shortLease)
+	succeed := func(name string, started <-chan start, mayBeOnOldPrimary bool) {
+		got := s.wantAfter(name, started, 2*shortLease, lastWork, "the old holders stopped")
+		switch early := pauseEnds.Sub(got.at); {
+		case early > 0 && mayBeOnOldPrimary: // and so must be told to leave it, like any holder there
+			s.wantLoss(got.hold, max(0, shortLease*4/5-time.Since(moved)))
+			return
+		case early > 0:
+			s.Errorf("%s started %v before the end of the pause", name, early)
+		case got.session == nil:
+			s.wantTokenAbove(got.hold, oldToken)
 		}
-		s.wantKept(h)
+		s.wantKept(got.hold)
+	}
+	for name, started := range veterans {
+		succeed(name, started, true)
+	}
+	for name, started := range newcomers {
+		succeed(name, started, false)
 	}
 
 	h := s.take(c, viaLock, key(contested))

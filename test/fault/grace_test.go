@@ -41,7 +41,7 @@ func stopping(h hold) <-chan time.Time {
 }
 
 // wantAfter checks that a wait ended with a grant, and no sooner than earliest.
-func (s *site) wantAfter(who string, started <-chan start, bound time.Duration, earliest time.Time, what string) hold {
+func (s *site) wantAfter(who string, started <-chan start, bound time.Duration, earliest time.Time, what string) start {
 	s.Helper()
 	got := receive(s, who+"'s grant", started, bound)
 	if got.err != nil {
@@ -50,7 +50,7 @@ func (s *site) wantAfter(who string, started <-chan start, bound time.Duration, 
 	if got.at.Before(earliest) {
 		s.Errorf("%s started %v before %s", who, earliest.Sub(got.at), what)
 	}
-	return got.hold
+	return got
 }
 
 // heirs are the kinds of session-level waiter, each on a key of its own.
@@ -99,7 +99,7 @@ func (s *site) wantGrace(holderDSN, heirsDSN string, end func()) {
 		earliest, what = lastWork, "the holder stopped"
 	}
 	for name, heir := range waiting {
-		s.wantKept(s.wantAfter(name, heir.started, 2*defaultGrace, earliest, what))
+		s.wantKept(s.wantAfter(name, heir.started, 2*defaultGrace, earliest, what).hold)
 	}
 }
 
@@ -147,7 +147,7 @@ func TestWaitersPauseAfterAHoldersProcessIsKilled(t *testing.T) {
 		killed := time.Now()
 		child.Kill()
 		for name, heir := range waiting {
-			s.wantKept(s.wantAfter(name, heir.started, defaultGrace, killed.Add(defaultGrace), "the end of the grace"))
+			s.wantKept(s.wantAfter(name, heir.started, defaultGrace, killed.Add(defaultGrace), "the end of the grace").hold)
 		}
 	})
 }
@@ -163,7 +163,7 @@ func TestCleanHandOverDoesNotPause(t *testing.T) {
 			waiting["a waiter in the holder's process"] = &succession{started: timed(s.startBehind(c, viaDo, key(contested)))}
 			s.wantKept(h)
 			for name, heir := range waiting {
-				s.wantKept(s.wantAfter(name+" after "+st.name, heir.started, heartbeat, time.Time{}, ""))
+				s.wantKept(s.wantAfter(name+" after "+st.name, heir.started, heartbeat, time.Time{}, "").hold)
 			}
 		}
 	})

@@ -104,8 +104,8 @@ func (postgresProduct) sleepSQL(d time.Duration) string {
 	return fmt.Sprintf("pg_sleep(%g) IS NOT NULL", d.Seconds())
 }
 
-func (postgresProduct) trying(int64) func([]byte) bool {
-	return testenv.Containing("pg_try_advisory_lock")
+func (postgresProduct) trying(id int64) func([]byte) bool {
+	return testenv.Containing(fmt.Sprintf("pg_try_advisory_lock('%d')", id))
 }
 
 func (postgresProduct) waitingFor(int64) func([]byte) bool {
