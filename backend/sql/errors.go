@@ -19,7 +19,7 @@ var (
 		"as by a pooler in statement mode: use session or transaction pooling", backend.ErrUnsupported)
 	errPreparingTx = fmt.Errorf("%w: the transaction prepares every statement, as GORM's PrepareStmt does: "+
 		"pass the *sql.Tx inside it", backend.ErrInvalid)
-	errNotPostgres = fmt.Errorf("%w: it does not answer as PostgreSQL 14 or later does", backend.ErrUnsupported)
+	errNotPostgres = fmt.Errorf("%w: it does not answer as PostgreSQL 14 or later does (for MySQL and MariaDB, use package backend/mysql)", backend.ErrUnsupported)
 )
 
 // The SQLSTATEs that change what happens next.

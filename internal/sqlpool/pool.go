@@ -109,7 +109,8 @@ func (p *Pool) Search(ctx context.Context, patience time.Duration, try func(*sql
 
 // offer calls try. before is the state of the pool just before conn was borrowed.
 func (p *Pool) offer(conn *sql.Conn, before sql.DBStats, try func(*sql.Conn) (Verdict, error)) (Verdict, error) {
-	if before.Idle > 0 || p.db.Stats().WaitCount != before.WaitCount {
+	// A connection that came back to the pool just now would not have added to its size.
+	if after := p.db.Stats(); before.Idle > 0 || after.WaitCount != before.WaitCount || after.OpenConnections <= before.OpenConnections {
 		return try(conn)
 	}
 	p.mu.Lock()

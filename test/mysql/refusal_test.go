@@ -1,14 +1,18 @@
 package mysql_test
 
 import (
+	"context"
+	"database/sql"
 	"fmt"
 	"net"
 	"os"
 	"strings"
 	"testing"
 
+	"github.com/lockkit/lockkit/advisory"
 	"github.com/lockkit/lockkit/backend"
 	mysqlbackend "github.com/lockkit/lockkit/backend/mysql"
+	sqlbackend "github.com/lockkit/lockkit/backend/sql"
 	"github.com/lockkit/lockkit/conformance/pgtest"
 	"github.com/lockkit/lockkit/internal/testserver"
 	"github.com/lockkit/lockkit/keys"
@@ -42,6 +46,23 @@ func TestPostgresGetsTheOtherPackage(t *testing.T) {
 		wantErr(t, err, backend.ErrUnsupported, "backend/sql")
 		check(t, conn.PingContext(t.Context()))
 	})
+}
+
+func TestPostgresBackendNamesThisOne(t *testing.T) {
+	db := newClient(t).db
+	locker, err := advisory.New(sqlbackend.New(db))
+	check(t, err)
+	defer locker.Close()
+	job := advisory.Name("job")
+	_, inspecting := locker.Inspect(t.Context(), job)
+	for _, err := range []error{
+		inspecting,
+		locker.Ping(t.Context()),
+		locker.DoTx(t.Context(), db, job, func(context.Context, *sql.Tx) error { return nil }),
+		locker.DoConn(t.Context(), db, job, func(context.Context, *sql.Conn) error { return nil }),
+	} {
+		wantErr(t, err, backend.ErrUnsupported, "backend/mysql")
+	}
 }
 
 func TestRefusesClusters(t *testing.T) {
