@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/lockkit/lockkit/backend"
+	"github.com/lockkit/lockkit/internal/acquire"
 	"github.com/lockkit/lockkit/keys"
 )
 
@@ -32,7 +33,7 @@ func (b *board) Post(ctx context.Context, ks []keys.Key) {
 	_ = UnlockAll(stale...) // a loss frees them too
 	c, r := call{locker: b.locker, ctx: ctx}, Key(missing...).Shared()
 	if b.locker.makePlan(&c.plan, "deadlock check", &r, 0) == nil {
-		posted, _, _ := c.tryEach(0) // what fails is tried again in the next round
+		posted, _, _ := c.tryEach(acquire.Request{Uncounted: true}) // what fails is tried again in the next round
 		b.posted = append(b.posted, posted...)
 	}
 }

@@ -3,7 +3,6 @@ package advisory
 import (
 	"context"
 	"slices"
-	"time"
 
 	"github.com/lockkit/lockkit/internal/acquire"
 	"github.com/lockkit/lockkit/internal/mux"
@@ -29,7 +28,10 @@ func (l *Locker) TryEach(ctx context.Context, r Request) ([]*Lock, error) {
 	if i, err := c.vet(nil); err != nil {
 		return nil, c.failed(i, err)
 	}
-	kept, i, err := c.tryEach(r.atLeast)
+	if err := l.mux.Fits(len(c.locks)); err != nil { // before making an owner for each
+		return nil, c.failed(0, err)
+	}
+	kept, i, err := c.tryEach(acquire.Request{AtLeast: r.atLeast})
 	if err != nil {
 		return nil, c.failed(i, err)
 	}
@@ -39,11 +41,8 @@ func (l *Locker) TryEach(ctx context.Context, r Request) ([]*Lock, error) {
 	return kept, nil
 }
 
-func (c *call) tryEach(atLeast time.Duration) (kept []*Lock, culprit int, err error) {
+func (c *call) tryEach(request acquire.Request) (kept []*Lock, culprit int, err error) {
 	l, n := c.locker, len(c.locks)
-	if err := l.mux.Fits(n); err != nil {
-		return nil, 0, err
-	}
 	locks, holds, owners := make([]*Lock, n), make([]*mux.Hold, n), make([]acquire.Owner, n)
 	ctx := context.WithoutCancel(c.ctx)
 	for i := range locks {
@@ -53,7 +52,7 @@ func (c *call) tryEach(atLeast time.Duration) (kept []*Lock, culprit int, err er
 		locks[i], holds[i], owners[i] = k, &k.hold, (*lockOwner)(k)
 	}
 	won := make([]bool, n)
-	request := acquire.Request{Locks: c.locks, Joins: c.joins, AtLeast: atLeast}
+	request.Locks, request.Joins = c.locks, c.joins
 	if i, err := l.mux.AcquireEach(c.ctx, holds, owners, request, won); err != nil {
 		return nil, i, err
 	}

@@ -110,7 +110,8 @@ func (w world) wantOneVictim(results ...<-chan error) {
 
 func TestRequestForSeveralKeysCanBeInACycle(t *testing.T) {
 	inWorld(t, func(w world) {
-		a, b, first, second := w.process(), w.process(), advisory.Key(keys.Int64(1)), advisory.Key(keys.Int64(2))
+		tight := advisory.WithMaxLocks(2) // which the detector's own locks must not count against
+		a, b, first, second := w.process(tight), w.process(tight), advisory.Key(keys.Int64(1)), advisory.Key(keys.Int64(2))
 		w.wantOneVictim(start(func() error {
 			return a.Do(w.ctx, second, func(ctx context.Context) error {
 				time.Sleep(time.Millisecond)

@@ -26,6 +26,8 @@ type Request struct {
 	AtLeast time.Duration
 	// Callback says that the locks guard a callback, which Close waits for.
 	Callback bool
+	// Uncounted leaves the locks out of the Quota. It is for a few of the library's own, in AcquireEach.
+	Uncounted bool
 	// Watcher may be nil.
 	Watcher Watcher
 }

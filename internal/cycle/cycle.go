@@ -7,7 +7,6 @@ package cycle
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -31,8 +30,6 @@ const (
 
 	// MaxKeys bounds the keys that a Wait reports as held, and as wanted.
 	MaxKeys = 16
-	// maxPosted bounds the entries that one Locker's edges take in the lock table.
-	maxPosted = 128
 )
 
 var (
@@ -41,14 +38,6 @@ var (
 	errBehindWriter = acquire.Abort(fmt.Errorf("%w: a writer is queued between this reader and "+
 		"the holder that its context descends from", backend.ErrDeadlock))
 )
-
-// Board is the server, as the Detectors of all processes share it.
-type Board interface {
-	// Post leaves exactly ks held in shared mode, as far as it can.
-	Post(ctx context.Context, ks []keys.Key)
-	// Read is [backend.Backend.Inspect].
-	Read(ctx context.Context, ks []keys.Key) ([]backend.Entry, error)
-}
 
 // Wait is one call that waits while it or its ancestors hold locks.
 type Wait struct {
@@ -75,8 +64,7 @@ type Detector struct {
 	running bool
 
 	// The rounds' own.
-	posted    []keys.Key
-	localOnly bool // the server cannot list every key
+	posted []edge
 }
 
 // New returns a Detector that works until lifetime ends.
@@ -169,16 +157,17 @@ func (d *Detector) judge(ctx context.Context, suspects []*Wait) map[*Wait]error 
 			g.add(e)
 		}
 	}
-	if len(edges) > 0 {
-		d.readOthers(ctx, g)
-	}
+	d.post(ctx, edges)
+	g.read(ctx, d.board, d.posted)
 	for w, own := range edges {
 		if slices.ContainsFunc(own, g.greatestInCycle) {
 			victims[w] = errCycle
 			delete(edges, w)
 		}
 	}
-	d.post(ctx, edges)
+	if len(victims) > 0 {
+		d.post(ctx, edges)
+	}
 	return victims
 }
 
@@ -201,30 +190,19 @@ func (d *Detector) writers(ctx context.Context, suspects []*Wait) map[keys.Key]b
 	return written
 }
 
-// readOthers adds the edges of other processes. Its own may be out of date.
-func (d *Detector) readOthers(ctx context.Context, g graph) {
-	entries, err := d.board.Read(ctx, nil) // without an answer the waits go on
-	d.localOnly = errors.Is(err, backend.ErrUnsupported)
-	for _, entry := range entries {
-		if e, ok := edgeIn(entry.Key); ok && entry.Granted && entry.Mode == backend.Shared && !slices.Contains(d.posted, entry.Key) {
-			g.add(e)
-		}
-	}
-}
-
 // post puts up as many of edges as it may, and takes down the rest. The choice
 // differs from round to round, so that each edge gets its turn.
 func (d *Detector) post(ctx context.Context, edges map[*Wait][]edge) {
-	var ks []keys.Key
-	for _, list := range edges {
-		for _, e := range list {
-			if !d.localOnly && len(ks) < maxPosted && !slices.Contains(ks, e.key()) {
-				ks = append(ks, e.key())
+	var chosen []edge
+	for _, own := range edges {
+		for _, e := range own {
+			if len(chosen) < maxPosted && !slices.Contains(chosen, e) {
+				chosen = append(chosen, e)
 			}
 		}
 	}
-	if len(ks)+len(d.posted) > 0 {
-		d.board.Post(ctx, ks)
+	if len(chosen)+len(d.posted) > 0 {
+		d.board.Post(ctx, keysOf(chosen))
 	}
-	d.posted = ks
+	d.posted = chosen
 }

@@ -6,18 +6,13 @@ import (
 	"github.com/lockkit/lockkit/keys"
 )
 
-// An edge says that the holder of one key waits for another. It is posted as a
-// shared lock on an Int64 key, which every version must read alike: 16 bits of
-// edgeTag, then 24 that stand for the wanted key, then 24 for the held one.
+// An edge says that the holder of one key waits for another. The wanted node is in the high bits.
 type edge int64
 
 // node stands for a key.
 type node uint32
 
-const (
-	nodeBits = 24
-	edgeTag  = 0x6c6b // "lk"
-)
+const nodeBits = 24
 
 func nodeOf(k keys.Key) node {
 	h := fnv.New64a()
@@ -26,18 +21,10 @@ func nodeOf(k keys.Key) node {
 	return node((sum ^ sum>>nodeBits ^ sum>>(2*nodeBits)) & (1<<nodeBits - 1))
 }
 
-func edgeOf(held, wanted node) edge {
-	return edgeTag<<(2*nodeBits) | edge(wanted)<<nodeBits | edge(held)
-}
+func edgeOf(held, wanted node) edge { return edge(wanted)<<nodeBits | edge(held) }
 
-func (e edge) held() node    { return node(e & (1<<nodeBits - 1)) }
-func (e edge) wanted() node  { return node(e >> nodeBits & (1<<nodeBits - 1)) }
-func (e edge) key() keys.Key { return keys.Int64(int64(e)) }
-
-func edgeIn(k keys.Key) (edge, bool) {
-	v, ok := k.Int64()
-	return edge(v), ok && v>>(2*nodeBits) == edgeTag
-}
+func (e edge) held() node   { return node(e & (1<<nodeBits - 1)) }
+func (e edge) wanted() node { return node(e >> nodeBits) }
 
 // graph lists the edges from each held node.
 type graph map[node][]edge

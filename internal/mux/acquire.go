@@ -228,11 +228,15 @@ func (m *Mux) AcquireEach(ctx context.Context, holds []*Hold, owners []acquire.O
 	f.Lock()
 	defer f.Unlock()
 	now := f.Now()
-	if err := m.admit(ctx, len(holds), now); err != nil {
+	size := len(holds)
+	if r.Uncounted {
+		size = 0
+	}
+	if err := m.admit(ctx, size, now); err != nil {
 		return 0, err
 	}
 	for i, h := range holds {
-		m.enrol(h, owners[i], r.Locks[i:i+1], len(holds))
+		m.enrol(h, owners[i], r.Locks[i:i+1], size)
 		h.claims[0].Joins = r.JoinsAt(i)
 		m.table.add(&h.claims[0], now)
 	}

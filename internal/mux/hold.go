@@ -26,7 +26,7 @@ type Hold struct {
 	receipt    receipt // for what it has given back
 
 	from, to  int // the locks that were acquired
-	size      int // how many locks its request takes at once
+	size      int // how many locks its request takes at once, or zero if they are not counted
 	queued    int // claims with no answer yet
 	lost      error
 	keepUntil time.Duration

@@ -164,7 +164,9 @@ func (t *table) forget(k *key, entirely bool) {
 func (t *table) reserve(k *key) bool {
 	for c := k.Head(); c != nil && !k.reserved; c = k.Head() {
 		var err error
-		if h, isHold := c.Owner.(*Hold); isHold {
+		if h, isHold := c.Owner.(*Hold); isHold && h.size == 0 {
+			return true
+		} else if isHold {
 			err = t.fleet.Quota.Fits(h.size)
 		}
 		if err == nil {

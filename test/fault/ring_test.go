@@ -58,7 +58,7 @@ func TestLoadOfRingsOfNestedCallsHasOneVictimEach(t *testing.T) {
 	for name, layouts := range map[string][][]int{"one process": {{0, 0}, {0, 0, 0}}, "several": {{0, 1}, {0, 1, 2}}} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			onEachDriver(t, func(s *site) {
+			onEachProduct(t, func(s *site) {
 				processes := []client{s.client(s.dsn), s.client(s.dsn), s.client(s.dsn)}
 				var rings []ring
 				for kind := range ringKinds {
