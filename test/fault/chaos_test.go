@@ -53,7 +53,7 @@ func TestChaos(t *testing.T) {
 		server := testenv.StartServer(t, "log_min_messages=panic", "wal_keep_size=64MB")
 		c := newChaos(t, "postgres", server)
 		maps.Copy(c.faults, postgresFaults)
-		c.postgres, c.pooled = server, c.addRoute(true, "server_login_retry=0.2", "default_pool_size=60", "max_client_conn=400")
+		c.postgres, c.pooled = server, c.addRoute(true, "default_pool_size=60", "max_client_conn=400")
 		for _, driver := range testenv.Drivers {
 			c.addVictim(driver, c.addRoute(false))
 			c.addVictim(driver, c.pooled)

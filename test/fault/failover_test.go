@@ -102,7 +102,8 @@ type route struct {
 func (s *site) route(pooled bool, poolerSettings ...string) *route {
 	r := &route{wire: s.proxy(s.dsn)}
 	if r.dsn = r.wire.DSN(); pooled {
-		r.pooler = testenv.NewPgBouncer(s.T, r.dsn, testenv.TransactionMode, poolerSettings...)
+		// PgBouncer counts a login that a reload interrupts as failed, and by default then leads nowhere for 15 s.
+		r.pooler = testenv.NewPgBouncer(s.T, r.dsn, testenv.TransactionMode, append(poolerSettings, "server_login_retry=0.2")...)
 		r.dsn = r.pooler.DSN
 	}
 	return r

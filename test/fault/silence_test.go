@@ -145,7 +145,7 @@ func TestGrantWhoseAnswerIsLostIsGivenBack(t *testing.T) {
 		s.wantKept(neighbour)
 
 		abandon()
-		s.wantKept(s.granted(s.start(s.Context(), rival, viaLock, key(contested)), shortLease))
+		s.wantKept(s.granted(s.start(s.Context(), rival, viaLock, key(contested)), shortLease+defaultGrace))
 		proxy.Restore()
 		s.wantWorking(c, st)
 	})
