@@ -32,6 +32,9 @@ const (
 
 	// MaxPoll is the longest pause of a waiter that polls for want of a connection.
 	MaxPoll = 32 * time.Millisecond
+	// It halves for every missesPerHalving changes of holder, up to maxHalvings times.
+	missesPerHalving = 2
+	maxHalvings      = 3
 	// crowdPoll is the pause of one that stays out of the queue to spare a pooler.
 	crowdPoll = 2 * MaxPoll
 	// StandbyPoll is the pause of a standby, and of a waiter that lets another go first.
@@ -140,9 +143,18 @@ func (c *Contest) Looked() time.Duration { return c.looked }
 func (c *Contest) Unserved() { c.unserved = true }
 
 // Stale reports whether to look again after a refusal. The server's list is
-// dear, so polls behind a holder that has stayed a while share one look.
+// dear, so quick polls share one look, and so do those behind a holder that has stayed a while.
 func (c *Contest) Stale(now time.Duration) bool {
-	return c.unserved || !c.steady || now-c.changed < time.Second || now-c.looked >= StandbyPoll/2
+	lasts := MaxPoll / 2
+	switch {
+	case c.unserved || c.looked == 0:
+		return true
+	case c.steady && now-c.changed >= time.Second:
+		lasts = StandbyPoll / 2
+	case c.misses < missesPerHalving:
+		lasts = 0
+	}
+	return now-c.looked >= lasts
 }
 
 // Steady reports whether one holder seems to keep the key.
@@ -182,7 +194,8 @@ func (c *Contest) NextPoll(now time.Duration, standby bool) time.Duration {
 	pause := time.Millisecond << (bits.Len64(uint64(ms)) - 1)
 	switch {
 	case c.Queues(standby):
-		pause = min(pause, MaxPoll)
+		// A key that comes free goes to the first to poll, so those that have missed it most poll most.
+		pause = min(pause, MaxPoll>>min(c.misses/missesPerHalving, maxHalvings))
 	case standby || c.plea.theirs:
 		pause = StandbyPoll
 	}
