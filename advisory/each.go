@@ -2,7 +2,6 @@ package advisory
 
 import (
 	"context"
-	"slices"
 
 	"github.com/lockkit/lockkit/internal/acquire"
 	"github.com/lockkit/lockkit/internal/mux"
@@ -43,25 +42,26 @@ func (l *Locker) TryEach(ctx context.Context, r Request) ([]*Lock, error) {
 
 func (c *call) tryEach(request acquire.Request) (kept []*Lock, culprit int, err error) {
 	l, n := c.locker, len(c.locks)
-	locks, holds, owners := make([]*Lock, n), make([]*mux.Hold, n), make([]acquire.Owner, n)
-	ctx := context.WithoutCancel(c.ctx)
+	locks, holds, owners := make([]Lock, n), make([]*mux.Hold, n), make([]acquire.Owner, n)
+	ctx := forCaller.parent(c.ctx)
 	for i := range locks {
-		k := &Lock{call: call{plan: plan{op: c.op}, locker: l, ctx: c.ctx, began: c.began}}
+		k := &locks[i]
+		k.op, k.locker, k.ctx, k.began = c.op, l, c.ctx, c.began
 		k.setOne(c.locks[i], c.names[i])
 		k.prepare(ctx)
-		locks[i], holds[i], owners[i] = k, &k.hold, (*lockOwner)(k)
+		holds[i], owners[i] = &k.hold, (*lockOwner)(k)
 	}
 	won := make([]bool, n)
 	request.Locks, request.Joins = c.locks, c.joins
 	if i, err := l.mux.AcquireEach(c.ctx, holds, owners, request, won); err != nil {
 		return nil, i, err
 	}
-	for i, k := range locks {
+	for i := range locks {
 		if won[i] {
-			kept = append(kept, k)
+			kept = append(kept, &locks[i])
 		}
 	}
-	return slices.Clip(kept), 0, nil
+	return kept, 0, nil
 }
 
 func (c *call) reportEach(kept []*Lock) {

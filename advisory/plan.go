@@ -1,7 +1,6 @@
 package advisory
 
 import (
-	"cmp"
 	"slices"
 	"time"
 
@@ -88,20 +87,19 @@ func (p *plan) setSorted(l *Locker, r *Request) {
 	for i := range all {
 		all[i] = resolved{l.resolve(r.target(i)), i}
 	}
-	slices.SortFunc(all, func(a, b resolved) int {
-		if order := keys.Compare(a.Key, b.Key); order != 0 {
-			return order
-		}
-		return cmp.Or(cmp.Compare(a.Mode, b.Mode), cmp.Compare(a.index, b.index)) // Exclusive is the least
-	})
+	slices.SortFunc(all, func(a, b resolved) int { return keys.Compare(a.Key, b.Key) })
 	p.locks, p.names = make([]backend.Lock, 0, len(all)), make([]string, 0, len(all))
+	named := 0 // the index of the request's lock that gave the last name
 	for _, a := range all {
 		name, last := r.target(a.index).name, len(p.locks)-1
-		if last >= 0 && p.locks[last].Key == a.Key {
-			p.names[last] = cmp.Or(p.names[last], name)
+		if last < 0 || p.locks[last].Key != a.Key {
+			p.locks, p.names, named = append(p.locks, a.Lock), append(p.names, name), a.index
 			continue
 		}
-		p.locks, p.names = append(p.locks, a.Lock), append(p.names, name)
+		p.locks[last].Mode = min(p.locks[last].Mode, a.Mode) // Exclusive is the least
+		if name != "" && (p.names[last] == "" || a.index < named) {
+			p.names[last], named = name, a.index
+		}
 	}
 }
 

@@ -31,7 +31,7 @@ const (
 	Interrupt
 	// Release frees the key. Call [Queue.Freeing].
 	Release
-	// Unused says that nobody wants the key. The Queue can be forgotten, unless it asks to be woken.
+	// Unused says that nobody wants the key. The Queue can be forgotten, unless it [Queue.Remembers].
 	Unused
 )
 
@@ -70,7 +70,7 @@ func (q *Queue) seek(now time.Duration) (Want, time.Duration) {
 		return Nothing, 0
 	case q.waiters.head == nil:
 		q.contest, q.denied, q.quietUntil, q.barredUntil = nil, false, 0, 0
-		return Unused, q.turn.rememberUntil(now)
+		return Unused, 0
 	case barred:
 		return Nothing, q.barredUntil
 	case q.rests(now):

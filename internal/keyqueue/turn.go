@@ -14,7 +14,7 @@ const (
 	longTurn  = time.Second
 	// A key that is free for one part in freeEnough needs no rest: a poll soon finds it free.
 	freeEnough = 8
-	// A hold shorter than longHold is not remembered once the key is unused.
+	// A hold shorter than longHold need not be remembered once the key is unused.
 	longHold = time.Millisecond
 )
 
@@ -61,10 +61,7 @@ func (t *turn) resting(now time.Duration) bool {
 	return t.ends != 0 && t.freed >= t.ends && now < t.restEnds()
 }
 
-// rememberUntil returns how long an unused key's turn may still go on, or zero.
-func (t *turn) rememberUntil(now time.Duration) time.Duration {
-	if t.credit < longHold || now >= t.restEnds() {
-		return 0
-	}
-	return t.restEnds()
+// Remembers reports whether an unused key's turn may still go on.
+func (q *Queue) Remembers(now time.Duration) bool {
+	return q.turn.credit >= longHold && now < q.turn.restEnds()
 }

@@ -69,7 +69,7 @@ func (m *Mux) consistent(k *key) bool {
 	case keyqueue.Wait:
 		return k.line != nil && k.alarm != 0
 	case keyqueue.Unused:
-		return k.alarm != 0
+		return k.aside
 	case keyqueue.Nothing:
 		beingLookedAt := slices.ContainsFunc(m.pool.carriers, func(c *carrier) bool { return slices.Contains(c.looking, k) })
 		return k.on != nil || k.alarm != 0 || beingLookedAt

@@ -25,6 +25,7 @@ type key struct {
 	alarm      time.Duration // or zero
 	alarmIndex int
 	plea       *claim // or nil
+	aside      bool   // in table.aside
 	reserved   bool   // counted in the quota
 
 	// leavers gave up while the key was on the wire, and want to hear that it
@@ -49,6 +50,7 @@ type table struct {
 	keys  map[keys.Key]*key
 	// unlisted gives each claim a key of its own, for a stub that grants everything.
 	unlisted bool
+	aside    []*key // those that have been unused since the last sweep
 
 	tries, looks workList
 	waits        waitLine
@@ -131,7 +133,7 @@ func (t *table) advance(k *key, now time.Duration) {
 	case keyqueue.Interrupt:
 		k.on.CutShort(true)
 	case keyqueue.Unused:
-		t.forget(k, wake == 0)
+		t.setAside(k, now)
 	case keyqueue.Wait, keyqueue.Nothing:
 	}
 	if news {
@@ -149,12 +151,40 @@ func settleLeavers(k *key, now time.Duration) {
 	k.leavers = nil
 }
 
-func (t *table) forget(k *key, entirely bool) {
+// setAside follows k's last claim. k stays in the table until the next sweep,
+// which spares a key that is used again and again its making, and keeps its turn.
+func (t *table) setAside(k *key, now time.Duration) {
 	if k.reserved {
 		k.reserved = false
 		t.fleet.Quota.Return(1)
 	}
-	if entirely && t.keys[k.id] == k {
+	switch {
+	case k.aside:
+	case len(t.aside) >= maxAside && !k.Remembers(now):
+		t.forget(k)
+	default:
+		if k.aside, t.aside = true, append(t.aside, k); len(t.aside) == 1 {
+			t.fleet.After(sweepEvery, t.sweep)
+		}
+	}
+}
+
+func (t *table) sweep(now time.Duration) {
+	aside := t.aside
+	t.aside = nil
+	for _, k := range aside {
+		switch k.aside = false; {
+		case k.want != keyqueue.Unused:
+		case k.Remembers(now):
+			t.setAside(k, now)
+		default:
+			t.forget(k)
+		}
+	}
+}
+
+func (t *table) forget(k *key) {
+	if t.keys[k.id] == k {
 		delete(t.keys, k.id)
 	}
 }

@@ -19,6 +19,10 @@ const (
 	// many, no key has the same processes in its queue for long.
 	maxPleaLooks = 64
 
+	// Up to maxAside unused keys are kept, for at most sweepEvery.
+	maxAside   = 4096
+	sweepEvery = 250 * time.Millisecond
+
 	// hurriedWithin is a deadline too near for a call to let its key rest.
 	hurriedWithin = 250 * time.Millisecond
 
