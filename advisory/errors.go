@@ -71,7 +71,7 @@ var (
 type ranError struct{ err error }
 
 func (e *ranError) Error() string        { return "the callback failed: " + e.err.Error() }
-func (e *ranError) Is(target error) bool { return target != ErrBusy && errors.Is(e.err, target) } //nolint:errorlint // it is the sentinel itself that must not match
+func (e *ranError) Is(target error) bool { return target != ErrBusy && errors.Is(e.err, target) }
 func (e *ranError) As(target any) bool   { return errors.As(e.err, target) }
 
 // ran returns a callback's error as the call that ran it should.

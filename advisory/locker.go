@@ -89,7 +89,7 @@ func (l *Locker) closeMux() error {
 	for _, s := range short {
 		k := (*Lock)(s.Owner.(*lockOwner))
 		first, _ := k.span()
-		errs = append(errs, k.plan.errorIn(op, first, fmt.Errorf(
+		errs = append(errs, k.errorIn(op, first, fmt.Errorf(
 			"%w: the lock was freed with %v of its HoldAtLeast left, so the work may run again", acquire.ErrLockerClosed, s.Left.Round(time.Millisecond))))
 	}
 	return join(errs...)

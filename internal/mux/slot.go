@@ -101,7 +101,7 @@ func (a *acquisition) tryEachSlot(s *slotLine) (int, error) {
 		taken map[keys.Key]bool
 		later []int // those that have claims here, and so are unlikely
 	)
-	for at := 0; at < len(a.Locks)+len(later); at++ {
+	for at := 0; at < len(a.Locks)+len(later); at++ { //nolint:intrange // later grows
 		if s.full() {
 			return 0, s.claims[0].key.Obstacle(a.m.fleet.Now())
 		}
