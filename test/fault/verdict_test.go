@@ -185,24 +185,19 @@ func (s span) saw(holder span, by moment) bool {
 
 func (s span) slow() bool { return s.Told != 0 && s.Ended-s.Told > timeAllowed }
 
-// wasFrozen reports whether stale would have stopped in time, or been told in time, but for a stall.
+// wasFrozen reports whether, but for its stalls, stale would have stopped before
+// next began, or if it is slow at least have been told.
 func (e evidence) wasFrozen(stale, next span) bool {
-	due := stale.Ended
-	if stale.slow() && !slices.ContainsFunc(e.stalls, func(st stall) bool { return st.covers(stale.Victim, stale.Told, stale.Ended) }) {
-		due = stale.Told
-	}
-	var lost time.Duration
-	for _, st := range e.stalls {
-		if st.covers(stale.Victim, stale.Called, due) && st.To > next.Began-chaosLease {
-			lost += st.To - st.From
+	delayedPast := func(event moment) bool {
+		var lost time.Duration
+		for _, st := range e.stalls {
+			if st.Victim == stale.Victim && st.From < event && st.To > max(stale.Called, next.Began-chaosLease) {
+				lost += st.To - st.From
+			}
 		}
+		return event-lost <= next.Began && next.Began < event
 	}
-	return due > next.Began && due-lost <= next.Began
-}
-
-// covers reports whether st took any of victim's time from one moment to another.
-func (st stall) covers(victim uint8, from, to moment) bool {
-	return st.Victim == victim && st.From < to && st.To > from
+	return delayedPast(stale.Ended) || stale.slow() && delayedPast(stale.Told)
 }
 
 // causesOfLoss returns the faults that s could have heard of when it did.
@@ -283,6 +278,7 @@ func TestJudgeAcceptsOnlyOverlapsThatTheEvidenceExplains(t *testing.T) {
 		"quick work that was told late":       {silence, with(holder, func(s *span) { s.Told, s.Ended = 3000*ms, 3015*ms }), patient, wrong},
 		"a frozen holder":                     {stalled(0, 2000*ms, 4000*ms), thawed, patient, frozen},
 		"one frozen before its callback":      {stalled(0, 995*ms, 3012*ms), with(thawed, func(s *span) { s.Began, s.Told, s.Ended = 3013*ms, 0, 3014*ms }), patient, frozen},
+		"slow work that is told as it thaws":  {stalled(0, 2000*ms, 4002*ms), with(thawed, func(s *span) { s.Ended = 5300 * ms }), patient, frozen},
 		"a frozen successor":                  {stalled(1, 2000*ms, 4000*ms), thawed, patient, wrong},
 		"a stall too short to explain it":     {stalled(0, 2900*ms, 3100*ms), thawed, patient, wrong},
 		"a stall long before":                 {stalled(0, 500*ms, 1900*ms), thawed, patient, wrong},
