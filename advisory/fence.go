@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync/atomic"
 
 	"github.com/lockkit/lockkit/backend"
 	"github.com/lockkit/lockkit/internal/acquire"
@@ -42,6 +43,7 @@ func Guard(ctx context.Context, tx Tx) error {
 	default:
 		if err = k.guard(ctx, tx); err != nil {
 			_ = tx.Rollback()
+			k.fenceOf().refused.Store(errors.Is(err, ErrLost))
 		}
 	}
 	return k.fenceError(op, err)
@@ -148,6 +150,9 @@ func exclusiveLockOf(ctx context.Context) *Lock {
 type fence struct {
 	drained, hasToken step
 	token             int64
+	// refused says that the last Guard to fail reported a loss. Just after a
+	// failover that may be the transaction's server, and not the lock.
+	refused atomic.Bool
 }
 
 // step is a semaphore whose holder knows whether the work has been done.

@@ -23,7 +23,7 @@ const (
 // leading, or with an error that no retry cures: a bad request, [ErrClosed],
 // [ErrDeadlock], or [ErrUnsupported] from a database that has never worked. An
 // error from fn stands only if the lock outlives it by a heartbeat, since an
-// outage may reach the work first.
+// outage may reach the work first, and never after [Guard] has reported a loss.
 func (l *Locker) Lead(ctx context.Context, r Request, fn func(context.Context) error) error {
 	const op = "Lead"
 	if fn == nil {
@@ -39,7 +39,7 @@ func (l *Locker) Lead(ctx context.Context, r Request, fn func(context.Context) e
 				return ctx.Err()
 			case l.lifetime.Ended():
 				return k.errorAt(0, acquire.ErrLockerClosed)
-			case lost == nil:
+			case lost == nil && (result == nil || !k.fenceOf().refused.Load()):
 				return result
 			}
 		} else if ctx.Err() == nil && l.incurable(err, &r) {

@@ -70,7 +70,7 @@ type Backend interface {
 
 	// GuardTx waits for the shared locks guards in tx, at any isolation level,
 	// and has the server end tx if it is then silent for lease. It fails unless
-	// tx is on server: with ErrLost if tx is on a primary that has replaced it,
+	// tx is on server: with ErrLost if one of the two has replaced the other,
 	// and otherwise with ErrInvalid. After an error the caller rolls tx back.
 	GuardTx(ctx context.Context, tx Tx, guards []Lock, server ServerID, lease time.Duration) error
 

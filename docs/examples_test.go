@@ -79,11 +79,12 @@ func byHand(ctx context.Context, _ *sql.DB, locker *advisory.Locker, importFiles
 	return errors.Join(importFiles(work), lock.Unlock())
 }
 
-func transfer(ctx context.Context, db *sql.DB, locker *advisory.Locker, checkFunds job) error {
+func transfer(ctx context.Context, db *sql.DB, locker *advisory.Locker, work job) error {
+	checkFunds := func(ctx context.Context, _ *sql.Tx) error { return work(ctx) }
 	const from, to, amount = 7, 3, 100
 	accounts := advisory.Name(fmt.Sprint("account:", from), fmt.Sprint("account:", to))
 	return locker.DoTx(ctx, db, accounts, func(ctx context.Context, tx *sql.Tx) error {
-		if err := checkFunds(ctx); err != nil {
+		if err := checkFunds(ctx, tx); err != nil {
 			return err
 		}
 		_, err := tx.ExecContext(ctx, `INSERT INTO ledger VALUES ($1, $2), ($3, $4)`, from, -amount, to, amount)

@@ -34,7 +34,7 @@ var (
 	errInTransaction = fmt.Errorf("%w: the connection is in a transaction: lock it first, or use LockTx", backend.ErrInvalid)
 	errUnlockedTwice = fmt.Errorf("%w: the connection's locks were released already", backend.ErrNotHeld)
 	errOwnLock       = fmt.Errorf("%w: the connection holds the key already", backend.ErrDeadlock)
-	errReplaced      = fmt.Errorf("%w: the transaction is on a primary that has replaced the lock's", backend.ErrLost)
+	errReplaced      = fmt.Errorf("%w: the transaction and the lock are on different primaries, after a failover", backend.ErrLost)
 	errOtherServer   = fmt.Errorf("%w: the transaction is not on the lock's server and database", backend.ErrInvalid)
 )
 

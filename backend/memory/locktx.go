@@ -29,7 +29,7 @@ func (b *Backend) GuardTx(ctx context.Context, tx backend.Tx, guards []backend.L
 	}
 	return b.serveTx(ctx, tx, func(t *transaction) error {
 		switch on := t.session.server; {
-		case b.replaced(server, on):
+		case on.id != server && b.hasHad(server):
 			return errReplaced
 		case on.id != server:
 			return errOtherServer

@@ -33,10 +33,9 @@ func (b *Backend) startServer(promoted time.Time) {
 // primary returns the server that the address leads to. The caller holds b.mu.
 func (b *Backend) primary() *server { return b.servers[len(b.servers)-1] }
 
-// replaced reports whether old was the primary at some time before s.
-func (b *Backend) replaced(old backend.ServerID, s *server) bool {
-	earlier := b.servers[:slices.Index(b.servers, s)]
-	return slices.ContainsFunc(earlier, func(e *server) bool { return e.id == old })
+// hasHad reports whether id is or was the primary.
+func (b *Backend) hasHad(id backend.ServerID) bool {
+	return slices.ContainsFunc(b.servers, func(s *server) bool { return s.id == id })
 }
 
 // Failover moves the address to a standby that has just been promoted, and

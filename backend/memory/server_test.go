@@ -20,7 +20,7 @@ func TestFailoverLeavesOpenWorkOnTheOldPrimary(t *testing.T) {
 		f.must(old.Renew())
 		f.must(f.begin(db, exclusive(1), exclusive(2)).Commit())
 		promoted := f.connect().Origin().Server
-		f.wantErr(f.GuardTx(f.Context(), tx, []backend.Lock{shared(3)}, promoted, day), backend.ErrInvalid)
+		f.wantErr(f.GuardTx(f.Context(), tx, []backend.Lock{shared(3)}, promoted, day), backend.ErrLost)
 		f.must(tx.Rollback())
 	})
 }

@@ -15,8 +15,8 @@ const addressCheckTimeout = time.Second
 
 var (
 	errGuardElsewhere = fmt.Errorf("%w: the transaction is not on the lock's server and database", backend.ErrInvalid)
-	errGuardReplaced  = fmt.Errorf("%w: the transaction is on a server that has replaced the lock's, "+
-		"by a restart or a failover", backend.ErrLost)
+	errGuardReplaced  = fmt.Errorf("%w: the transaction and the lock are on different servers, "+
+		"after a restart or a failover", backend.ErrLost)
 )
 
 // GuardTx implements [backend.Backend].
@@ -28,7 +28,7 @@ func (b *Backend) GuardTx(ctx context.Context, tx backend.Tx, guards []backend.L
 	case result == outDone:
 		b.txLocksShown.Store(true)
 		return nil
-	case result == outPromotedServer, result == outOtherServer && b.hasLeft(ctx, server):
+	case result == outPromotedServer, result == outOtherServer && (b.pool.JustMoved() || b.hasLeft(ctx, server)):
 		return errGuardReplaced
 	case result == outOtherServer, result == outOtherDatabase, result == outReplica:
 		return errGuardElsewhere

@@ -205,7 +205,12 @@ func TestPrimaryDialsOnlyUnderSuspicion(t *testing.T) {
 		stale.Close()
 		r.wantPrimary("b")
 		r.wantPrimary("b")
-		r.wantCounts(4, 3)
+		r.wantCounts(4, 4) // just after a move no idle connection is trusted
+
+		time.Sleep(leftoversLast)
+		r.borrow().Close()
+		r.wantPrimary("b")
+		r.wantCounts(5, 4)
 	})
 }
 

@@ -18,13 +18,29 @@ var ErrReplaced = errors.New("the connection leads to a primary that another has
 
 // Admit takes note of the primary that conn is on, and reports whether that is
 // the newest one. Call it while [Pool.Search] is offering conn.
+//
+// On a move it discards the idle connections, on which the application would
+// otherwise go on writing to the old primary.
 func (p *Pool) Admit(conn *sql.Conn, s Sighting) bool {
 	p.mu.Lock()
-	defer p.mu.Unlock()
 	if s.Dialed.IsZero() {
 		s.Dialed = p.justDialed[conn]
 	}
-	return p.primaries.admit(s, time.Now())
+	before := p.primaries.moved
+	admitted := p.primaries.admit(s, time.Now())
+	moved := p.primaries.moved != before
+	p.mu.Unlock()
+	if moved {
+		p.DiscardIdle()
+	}
+	return admitted
+}
+
+// JustMoved reports whether the pool may still have connections to a primary that was replaced.
+func (p *Pool) JustMoved() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.primaries.justMoved(time.Now())
 }
 
 // Current returns the newest primary that was admitted, or "".
@@ -68,6 +84,9 @@ func (p *Pool) Primary(ctx context.Context, look Look) (backend.ServerID, error)
 	asked := make(chan error, 1)
 	go func() {
 		var err error
+		if p.JustMoved() {
+			p.DiscardIdle()
+		}
 		if !p.Suspected() {
 			err = p.askIdle(ctx, look)
 		}

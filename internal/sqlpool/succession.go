@@ -12,6 +12,9 @@ const (
 	// successorMissed is how long a successor must go unseen before a primary
 	// that it replaced is believed again, as after a failover that was undone.
 	successorMissed = time.Minute
+	// leftoversLast is how long after a move the connections that were in use
+	// then, and so lead to the old primary, are expected back in the pool.
+	leftoversLast = time.Minute
 	// healthStale is the age at which a report of health is due again.
 	healthStale = time.Second
 )
@@ -39,6 +42,7 @@ type Health struct {
 type succession struct {
 	current Sighting
 	seen    time.Time
+	moved   time.Time // when current replaced another, or zero
 
 	health         Health
 	reported       time.Time // zero until health is known
@@ -53,8 +57,10 @@ func (o *succession) admit(s Sighting, now time.Time) bool {
 			o.current.Dialed = s.Dialed
 		}
 		o.seen = now
-	case o.yieldsTo(s, now):
+	case o.current.Server == "":
 		*o = succession{current: s, seen: now}
+	case o.yieldsTo(s, now):
+		*o = succession{current: s, seen: now, moved: now}
 	default:
 		return false
 	}
@@ -66,7 +72,7 @@ func (o *succession) admit(s Sighting, now time.Time) bool {
 func (o *succession) yieldsTo(s Sighting, now time.Time) bool {
 	related := s.Cluster != "" && s.Cluster == o.current.Cluster
 	switch {
-	case o.current.Server == "", related && s.Generation > o.current.Generation:
+	case related && s.Generation > o.current.Generation:
 		return true
 	case related && s.Generation < o.current.Generation && now.Sub(o.seen) < successorMissed:
 		return false
@@ -85,5 +91,7 @@ func (o *succession) report(server backend.ServerID, h Health, now time.Time) {
 }
 
 func (o *succession) suspected(now time.Time) bool { return now.Before(o.suspectedUntil) }
+
+func (o *succession) justMoved(now time.Time) bool { return now.Before(o.moved.Add(leftoversLast)) }
 
 func (o *succession) healthDue(now time.Time) bool { return now.Sub(o.reported) >= healthStale }

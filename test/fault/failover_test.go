@@ -136,8 +136,45 @@ func TestFailoverWithTheOldPrimaryAnswering(t *testing.T) {
 	acrossAFailover(t, false,
 		failoverCase{"direct", false, wantOneHolderThroughout},
 		failoverCase{"pooled", true, wantOneHolderThroughout},
+		failoverCase{"leftover connections", false, wantLeaderToOutliveLeftovers},
 		failoverCase{"before and after", false, wantNoCostBeforeOrLongAfter},
 	)
+}
+
+// A connection that was in use at the move still leads to the old primary.
+func wantLeaderToOutliveLeftovers(s *site, f failover) {
+	c := s.client(f.address, withShortLease)
+	leftovers := s.borrow(c.db, 4)
+	first := s.take(c, viaLock, key(contested))
+	time.Sleep(heartbeat) // for the Locker to have counted the standby
+	f.happen()
+	s.wantLoss(first, shortLease)
+
+	terms := 0
+	s.must(c.Lead(s.timeout(testenv.Timeout), key(contested), func(ctx context.Context) error {
+		if terms++; terms == 1 {
+			for _, conn := range leftovers {
+				s.must(conn.Close())
+			}
+		}
+		tx, err := c.db.BeginTx(ctx, nil)
+		if err != nil {
+			return err
+		}
+		defer tx.Rollback()
+		return advisory.Guard(ctx, tx)
+	}))
+	s.eventually("the pool to leave the old primary", func() bool {
+		onOld := 0
+		for _, conn := range s.borrow(c.db, len(leftovers)) {
+			var neverPromoted bool
+			s.must(conn.QueryRowContext(s.Context(), `SELECT pg_last_wal_replay_lsn() IS NULL`).Scan(&neverPromoted))
+			if s.must(conn.Close()); neverPromoted {
+				onOld++
+			}
+		}
+		return onOld == 0
+	})
 }
 
 func wantOneHolderThroughout(s *site, f failover) {
