@@ -7,11 +7,15 @@ import (
 	"time"
 )
 
+// maxSpare bounds the channels that are kept, so that a burst's memory is given back.
+const maxSpare = 1024
+
 // Monitor is a mutex and a monotonic clock. Except for Now and After, its
 // methods are called with the mutex held.
 type Monitor struct {
 	sync.Mutex
 	epoch time.Time
+	spare []chan struct{} // empty ones, for Sleep
 }
 
 // New returns a Monitor whose clock never reads zero, so that zero can mean "not set".
@@ -38,32 +42,34 @@ func (m *Monitor) Unlocked(f func()) {
 
 // Signal wakes the one goroutine that sleeps on it. The zero value is ready.
 type Signal struct {
-	wake   chan struct{}
-	asleep bool
+	wake chan struct{} // nil unless it has a sleeper that has not been notified
 }
 
 // Notify wakes the sleeper, if there is one. The mutex must be held.
 func (s *Signal) Notify() {
-	if s.asleep {
-		s.asleep = false
-		s.wake <- struct{}{} // never blocks: it is buffered, and sent to once for each sleep
+	if s.wake != nil {
+		s.wake <- struct{}{} // never blocks: it is buffered, and sent to once
+		s.wake = nil
 	}
 }
 
 // Sleep lets go of the mutex until s is notified, done is closed or timeout
 // fires. The caller checks its own condition afterwards.
 func (m *Monitor) Sleep(s *Signal, done <-chan struct{}, timeout <-chan time.Time) (timedOut bool) {
-	if s.wake == nil {
-		s.wake = make(chan struct{}, 1)
+	var wake chan struct{}
+	if last := len(m.spare) - 1; last >= 0 {
+		wake, m.spare = m.spare[last], m.spare[:last]
+	} else {
+		wake = make(chan struct{}, 1)
 	}
-	s.asleep = true
+	s.wake = wake
 	m.Unlock()
 	notified := true
 	if done == nil && timeout == nil {
-		<-s.wake
+		<-wake
 	} else {
 		select {
-		case <-s.wake:
+		case <-wake:
 		case <-done:
 			notified = false
 		case <-timeout:
@@ -71,10 +77,12 @@ func (m *Monitor) Sleep(s *Signal, done <-chan struct{}, timeout <-chan time.Tim
 		}
 	}
 	m.Lock()
-	if !notified && !s.asleep {
-		<-s.wake // the notice came too late to wake us
+	if !notified && s.wake == nil {
+		<-wake // the notice came too late to wake us
 	}
-	s.asleep = false
+	if s.wake = nil; len(m.spare) < maxSpare {
+		m.spare = append(m.spare, wake)
+	}
 	return timedOut
 }
 

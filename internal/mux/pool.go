@@ -95,7 +95,7 @@ func (p *pool) nextWait(now time.Duration) *key {
 func (p *pool) spread() int {
 	links := p.budget - 1 - p.table.waits.len() - p.waiters()
 	if p.roundTrip < nearby {
-		links = min(links, p.processors/2)
+		links = min(links, p.processors)
 	}
 	return max(1, links)
 }
