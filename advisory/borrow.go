@@ -6,7 +6,6 @@ import (
 	"database/sql/driver"
 	"errors"
 	"slices"
-	"sync/atomic"
 	"time"
 
 	"github.com/lockkit/lockkit/backend"
@@ -31,16 +30,12 @@ const (
 	assumedPool = 20
 	// pollersPerPause bounds the rate of all polls together.
 	pollersPerPause = 16
-	// handoverPatience is the moment that ask.afterHolder gives.
-	handoverPatience = 2 * time.Millisecond
 )
 
 // borrowers is the callers of one Locker that lock on borrowed connections.
 type borrowers struct {
 	byKey    turnstile.Turnstiles[keys.Key]
 	onServer turnstile.Turnstiles[struct{}]
-	// nearby says that a transaction has begun in less than nearbyBegin.
-	nearby atomic.Bool
 }
 
 // borrower asks for a call's locks on a connection of the application's.
@@ -53,9 +48,6 @@ type borrower interface {
 type ask struct {
 	// wait bounds it, and waited is how long the call has waited before.
 	wait, waited time.Duration
-	// afterHolder, unless nil, gives a caller in this process a moment to
-	// finish with the key, and reports whether it has.
-	afterHolder func() bool
 }
 
 // pooledWait is one call's way through the turnstiles.
@@ -65,9 +57,7 @@ type pooledWait struct {
 	borrower borrower
 	db       Beginner
 
-	since time.Time
-	// deferred says that the call has yet to ask, because another here had the key.
-	deferred bool
+	since    time.Time
 	contest  *contest.Contest
 	moved    chan struct{}
 	turn     *turnstile.Ticket[keys.Key]
@@ -129,7 +119,7 @@ func (w *pooledWait) wait() (granted bool, err error) {
 		if left <= 0 { // whatever was in the way here may have gone
 			return w.attempt(ask{})
 		}
-		if w.deferred = try && w.turn != nil && !w.turn.Position().First; try && !w.deferred {
+		if try && (w.turn == nil || w.turn.Position().First) {
 			if granted, err = w.attempt(ask{}); granted || err != nil {
 				return granted, err
 			}
@@ -203,12 +193,7 @@ func (w *pooledWait) oneRound() (granted bool, err error) {
 	}
 	slice, last := beforeDeadline(w.ctx, min(w.left(), w.contest.Slice(w.locker.mux.Slice())))
 	began := time.Now()
-	a := ask{wait: max(0, slice), waited: time.Since(w.since)}
-	if w.turn != nil && w.deferred && slice > handoverPatience {
-		a.afterHolder = w.afterHolder
-	}
-	w.deferred = false
-	granted, queued, err := w.timedAttempt(a)
+	granted, queued, err := w.timedAttempt(ask{wait: max(0, slice), waited: time.Since(w.since)})
 	w.leaveSeat()
 	switch {
 	case granted || err != nil || w.left() <= 0:
@@ -230,19 +215,6 @@ func (w *pooledWait) oneRound() (granted bool, err error) {
 func (w *pooledWait) leaveSeat() {
 	w.seat.Leave()
 	w.seat = nil
-}
-
-func (w *pooledWait) afterHolder() bool {
-	timeout := time.NewTimer(handoverPatience)
-	defer timeout.Stop()
-	for !w.turn.Position().First {
-		select {
-		case <-w.moved:
-		case <-timeout.C:
-			return false
-		}
-	}
-	return true
 }
 
 func (w *pooledWait) pause(pollers int) error {

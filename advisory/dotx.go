@@ -135,31 +135,9 @@ func (c *call) enter(b borrower, db Beginner) (leave func(), err error) {
 	}, nil
 }
 
-// nearbyBegin is a round trip that costs less than a bounded wait on the server does.
-const nearbyBegin = 150 * time.Microsecond
-
-// attempt implements [borrower]. Behind another caller in this process, a try
-// when that one has finished saves the server a wait. It costs a round trip at
-// each hand-over, though, and so is only for a server that is nearby.
-func (h *txHolder) attempt(ctx context.Context, a ask) (bool, error) {
-	if a.afterHolder != nil && h.locker.borrowers.nearby.Load() {
-		wait := a.wait
-		granted, err := h.lockNew(ctx, a.waited, func() time.Duration {
-			if a.afterHolder() {
-				wait = 0
-			}
-			return wait
-		})
-		if granted || err != nil || wait > 0 {
-			return granted, err
-		}
-	}
-	return h.lockNew(ctx, a.waited, func() time.Duration { return a.wait })
-}
-
-// lockNew begins a transaction, and then waits in it for as long as howLong says.
-func (h *txHolder) lockNew(ctx context.Context, waited time.Duration, howLong func() time.Duration) (granted bool, err error) {
-	l, began := h.locker, time.Now()
+// attempt implements [borrower].
+func (h *txHolder) attempt(ctx context.Context, a ask) (granted bool, err error) {
+	l := h.locker
 	if h.tx, h.release, err = l.begin(ctx, h.db, &sql.TxOptions{Isolation: sql.LevelReadCommitted}); err != nil {
 		return false, err
 	}
@@ -169,15 +147,11 @@ func (h *txHolder) lockNew(ctx context.Context, waited time.Duration, howLong fu
 			h.release()
 		}
 	}()
-	if nearby := &l.borrowers.nearby; !nearby.Load() && time.Since(began) < nearbyBegin {
-		nearby.Store(true)
-	}
-	wait := howLong()
-	if wait == 0 && h.ctx.Done() == nil {
+	if a.wait == 0 && h.ctx.Done() == nil {
 		ctx = h.ctx // a try ends by itself, and lib/pq pays for a context that can end
 	}
 	return h.askTx(ctx, h.tx, backend.TxOptions{
-		Wait: wait, Waited: waited, Tentative: wait == 0 && h.wait > 0 && !h.announced, Disposable: true, Lease: l.terms.Lease,
+		Wait: a.wait, Waited: a.waited, Tentative: a.wait == 0 && h.wait > 0 && !h.announced, Disposable: true, Lease: l.terms.Lease,
 	})
 }
 
