@@ -48,6 +48,7 @@ type borrower interface {
 type ask struct {
 	// wait bounds it, and waited is how long the call has waited before.
 	wait, waited time.Duration
+	brief        bool // see backend.TxOptions
 }
 
 // pooledWait is one call's way through the turnstiles.
@@ -89,7 +90,9 @@ func (c *call) borrow(ctx context.Context, b borrower, db Beginner) (leave func(
 		// Those in line have been waiting for the same pool, and would each wait as long again.
 		w.turn.RefuseWaiting(c.locker.terms.Connect / 2)
 	}
-	if !granted && err == nil {
+	if granted {
+		w.turn.Served()
+	} else if err == nil {
 		err = c.busy()
 	}
 	return func() { w.turn.Leave() }, err
@@ -191,9 +194,11 @@ func (w *pooledWait) oneRound() (granted bool, err error) {
 		}
 		return w.attempt(ask{})
 	}
-	slice, last := beforeDeadline(w.ctx, min(w.left(), w.contest.Slice(w.locker.mux.Slice())))
+	whole := w.contest.Slice(w.locker.mux.Slice())
+	slice, last := beforeDeadline(w.ctx, min(w.left(), whole))
+	brief := slice == whole && w.turn != nil && w.turn.Position().Brisk
 	began := time.Now()
-	granted, queued, err := w.timedAttempt(ask{wait: max(0, slice), waited: time.Since(w.since)})
+	granted, queued, err := w.timedAttempt(ask{wait: max(0, slice), waited: time.Since(w.since), brief: brief})
 	w.leaveSeat()
 	switch {
 	case granted || err != nil || w.left() <= 0:

@@ -151,7 +151,8 @@ func (h *txHolder) attempt(ctx context.Context, a ask) (granted bool, err error)
 		ctx = h.ctx // a try ends by itself, and lib/pq pays for a context that can end
 	}
 	return h.askTx(ctx, h.tx, backend.TxOptions{
-		Wait: a.wait, Waited: a.waited, Tentative: a.wait == 0 && h.wait > 0 && !h.announced, Disposable: true, Lease: l.terms.Lease,
+		Wait: a.wait, Waited: a.waited, Brief: a.brief, Tentative: a.wait == 0 && h.wait > 0 && !h.announced,
+		Disposable: true, Lease: l.terms.Lease,
 	})
 }
 

@@ -154,6 +154,9 @@ type TxOptions struct {
 	// be rolled back unless the call reports true. A backend may then leave it
 	// with a part of the locks.
 	Disposable bool
+	// Brief says that the wait is all but certain to be granted in time. A
+	// backend may then make it cheaper at the cost of a dearer timeout.
+	Brief bool
 	// Lease, unless zero, is as in [ConnOptions], for this transaction only.
 	Lease time.Duration
 }

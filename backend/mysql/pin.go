@@ -26,6 +26,10 @@ func (b *Backend) Connect(ctx context.Context, lease time.Duration) (backend.Con
 	if err := b.findHome(ctx); err != nil {
 		return nil, err
 	}
+	return b.pool.Connect(ctx, lease, b.connect, b.Primary)
+}
+
+func (b *Backend) connect(ctx context.Context, lease time.Duration) (backend.Conn, error) {
 	var c *conn
 	err := b.search(ctx, lease/2, sqlpool.Keep, func(pooled *sql.Conn) (err error) {
 		c, err = b.pin(ctx, pooled, lease)

@@ -21,18 +21,7 @@ var errHoldsLocks = errors.New("every free connection in the pool holds advisory
 
 // Connect implements [backend.Backend].
 func (b *Backend) Connect(ctx context.Context, lease time.Duration) (backend.Conn, error) {
-	calm := !b.pool.Suspected()
-	c, err := b.connect(ctx, lease)
-	if err != nil || !calm || !b.pool.Suspected() {
-		return c, err
-	}
-	// The pin found the first sign of a failover, which may be over by now. A
-	// short call would be done before the caller next asked for the primary.
-	_ = c.Close() // it holds nothing
-	lookCtx, cancel := context.WithTimeout(ctx, lease/4)
-	defer cancel()
-	_, _ = b.Primary(lookCtx) // a failure means nothing
-	return b.connect(ctx, lease)
+	return b.pool.Connect(ctx, lease, b.connect, b.Primary)
 }
 
 func (b *Backend) connect(ctx context.Context, lease time.Duration) (backend.Conn, error) {

@@ -53,6 +53,16 @@ func (c txCall) waitNewSQL() string {
 		waitForOneSQL[op]
 }
 
+// briefWaitSQL is waitNewSQL without the block, which costs more than all the
+// rest. So its timeout, or the transaction's own, is an error that the server logs.
+func (c txCall) briefWaitSQL() string {
+	return c.selectSQL() + saveLockTimeoutSQL + ", " + forTx.set("lock_timeout", quoted(timeoutMillis(c.Wait))) + c.andLeaseSQL() +
+		", " + literalCall(fnWaitTx, c.locks[0]) + afterBriefWaitSQL
+}
+
+var afterBriefWaitSQL = ", " + forTx.set("lock_timeout", settingSQL("lockkit.lock")) + ", " + forTx.set(txTally, grantsSQL(1)) +
+	" WHERE NOT " + onReplicaSQL
+
 var (
 	saveLockTimeoutSQL = forTx.set("lockkit.lock", settingSQL("lock_timeout"))
 

@@ -42,6 +42,8 @@ func (c txCall) run(ctx context.Context, tx backend.Tx) (outcome, error) {
 	case c.unproven:
 	case c.isNewAndSmall() && c.Wait == 0:
 		return c.runNew(ctx, tx, c.tryNewSQL())
+	case c.isNewAndSmall() && one && c.Brief:
+		return c.runNew(ctx, tx, c.briefWaitSQL())
 	case c.isNewAndSmall() && one:
 		return c.runNew(ctx, tx, c.waitNewSQL())
 	case one && c.Wait == 0 && c.Tentative:
@@ -58,6 +60,8 @@ func (c txCall) runNew(ctx context.Context, tx backend.Tx, sql string) (outcome,
 	result, err := ask(ctx, tx, sql)
 	switch {
 	case sqlState(err) == stateLockTimeout: // it can land just outside the block's handler
+		return outBusy, nil
+	case sqlState(err) == stateCanceled && c.Brief && ctx.Err() == nil: // by the transaction's statement_timeout
 		return outBusy, nil
 	case result != outBusy || err != nil || c.Tentative:
 		return result, err

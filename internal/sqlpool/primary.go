@@ -73,6 +73,24 @@ func (p *Pool) Suspected() bool {
 	return p.primaries.suspected(time.Now())
 }
 
+// Connect calls connect. If that finds the first sign of a failover, which may
+// be over by now, it asks for the primary and connects again: a short call would
+// be done before its Locker next asked.
+func (p *Pool) Connect(ctx context.Context, lease time.Duration,
+	connect func(context.Context, time.Duration) (backend.Conn, error), primary func(context.Context) (backend.ServerID, error),
+) (backend.Conn, error) {
+	calm := !p.Suspected()
+	c, err := connect(ctx, lease)
+	if err != nil || !calm || !p.Suspected() {
+		return c, err
+	}
+	_ = c.Close() // it holds nothing
+	lookCtx, cancel := context.WithTimeout(ctx, lease/4)
+	defer cancel()
+	_, _ = primary(lookCtx) // a failure means nothing
+	return connect(ctx, lease)
+}
+
 // Look asks conn which primary it is on, and leaves conn as it was. For a
 // replica it returns the zero Sighting. If conn is on expected, Server alone will do.
 type Look func(ctx context.Context, conn *sql.Conn, expected backend.ServerID) (Sighting, error)

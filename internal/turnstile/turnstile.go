@@ -19,7 +19,16 @@ type line struct {
 	next     *list.Element // the first that is not
 	admitted int
 	width    int
+
+	lastServed time.Time
+	briskRun   int // how many in a row were served within briskGap of the last
 }
+
+// A line is brisk once briskAfter callers in a row were each served within briskGap.
+const (
+	briskAfter = 16
+	briskGap   = 20 * time.Millisecond
+)
 
 // Ticket is one caller's place.
 type Ticket[K comparable] struct {
@@ -77,6 +86,8 @@ type Position struct {
 	Admitted, First bool
 	// Refused says that another Ticket has told it to give up.
 	Refused bool
+	// Brisk says that many callers have just been served in quick succession.
+	Brisk bool
 	// Line is how many stand at the turnstile, admitted or not.
 	Line int
 }
@@ -85,7 +96,25 @@ type Position struct {
 func (t *Ticket[K]) Position() Position {
 	t.from.mu.Lock()
 	defer t.from.mu.Unlock()
-	return Position{Admitted: t.admitted, First: t.line.tickets.Front() == t.place, Refused: t.refused, Line: t.line.tickets.Len()}
+	l := t.line
+	return Position{
+		Admitted: t.admitted, First: l.tickets.Front() == t.place, Refused: t.refused, Line: l.tickets.Len(),
+		Brisk: l.briskRun >= briskAfter && time.Since(l.lastServed) < briskGap,
+	}
+}
+
+// Served records that t has got what it was in line for. It does nothing to a nil Ticket.
+func (t *Ticket[K]) Served() {
+	if t == nil {
+		return
+	}
+	t.from.mu.Lock()
+	defer t.from.mu.Unlock()
+	l, now := t.line, time.Now()
+	if l.briskRun++; now.Sub(l.lastServed) >= briskGap {
+		l.briskRun = 0
+	}
+	l.lastServed = now
 }
 
 // RefuseWaiting tells those that have waited at t's turnstile for d or longer to give up.

@@ -4,6 +4,8 @@ import (
 	"math/rand/v2"
 	"slices"
 	"testing"
+	"testing/synctest"
+	"time"
 )
 
 func TestTheFirstFewAreAdmittedAndTold(t *testing.T) {
@@ -43,4 +45,24 @@ func TestTheFirstFewAreAdmittedAndTold(t *testing.T) {
 			t.Fatal("an empty turnstile is remembered")
 		}
 	}
+}
+
+func TestALineIsBriskOnlyWhileItKeepsMoving(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var turnstiles Turnstiles[string]
+		ticket := turnstiles.Join("key", 1, nil)
+		for range 2 {
+			for served := range briskAfter + 1 {
+				if ticket.Position().Brisk {
+					t.Fatalf("brisk after %d", served)
+				}
+				ticket.Served()
+				time.Sleep(briskGap - 1)
+			}
+			if !ticket.Position().Brisk {
+				t.Fatal("not brisk after a quick run")
+			}
+			time.Sleep(1)
+		}
+	})
 }

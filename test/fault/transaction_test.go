@@ -4,6 +4,8 @@ import (
 	"context"
 	"database/sql"
 	"errors"
+	"fmt"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -80,6 +82,35 @@ func TestWaitLeavesTheTransactionsSettingsAlone(t *testing.T) {
 		s.wantHeld(contested)
 		s.must(tx.Commit())
 		s.wantHeld()
+	})
+}
+
+// Callers that pass a key on quickly use a cheaper wait, which a long hold must not break.
+func TestDoTxCallersOutlastALongHoldOfABusyKey(t *testing.T) {
+	t.Parallel()
+	onEachDriver(t, func(s *site) {
+		for _, statementTimeout := range []string{"0", "300ms"} {
+			c := s.client(testenv.WithParam(testenv.WithParam(s.dsn, "lock_timeout", "41s"), "statement_timeout", statementTimeout))
+			var inside, served atomic.Int32
+			s.together(4, func(ctx context.Context, _ int) (err error) {
+				for i := 0; i < 50 && err == nil; i++ {
+					err = c.DoTx(ctx, c.db, key(contested), func(ctx context.Context, tx *sql.Tx) error {
+						defer inside.Add(-1)
+						alone := inside.Add(1) == 1
+						if served.Add(1) == 100 {
+							time.Sleep(700 * time.Millisecond)
+						}
+						var timeout string
+						err := tx.QueryRowContext(ctx, `SHOW lock_timeout`).Scan(&timeout)
+						if err == nil && (!alone || timeout != "41s") {
+							err = fmt.Errorf("alone is %t, and lock_timeout %s", alone, timeout)
+						}
+						return err
+					})
+				}
+				return err
+			})
+		}
 	})
 }
 

@@ -34,7 +34,7 @@ func txShapes(id int64, wait time.Duration) (shapes []txShape) {
 		return append(locks, exclusive(id)...)
 	}
 	for _, locks := range [][]backend.Lock{mixed(0), {{Key: keys.Int64(id), Mode: backend.Shared}}, mixed(3), mixed(6 + int(id%7)), exclusive(-id, id)} {
-		for _, opts := range []backend.TxOptions{{}, {Tentative: true}, {Wait: wait, Waited: wait}} {
+		for _, opts := range []backend.TxOptions{{}, {Tentative: true}, {Wait: wait, Waited: wait}, {Wait: wait, Brief: true}} {
 			shapes = append(shapes, txShape{locks, opts})
 			opts.Disposable, opts.Lease = true, defaultLease+wait
 			shapes = append(shapes, txShape{locks, opts})
