@@ -42,7 +42,7 @@ func (s *scene) borrow() *sql.Conn {
 }
 
 // lockOn calls Backend.LockConn once, and reports a refusal as ErrBusy.
-func (s *scene) lockOn(ctx context.Context, conn *sql.Conn, locks []backend.Lock, opts backend.ConnOptions) (func() error, error) {
+func lockOn(s *scene, ctx context.Context, conn *sql.Conn, locks []backend.Lock, opts backend.ConnOptions) (func() error, error) {
 	opts.DB = s.DB
 	unlock, granted, err := s.Backend.LockConn(ctx, conn, locks, opts)
 	return func() error { return unlock(s.ctx) }, busyUnless(granted, err)
@@ -52,7 +52,7 @@ func (s *scene) lockOn(ctx context.Context, conn *sql.Conn, locks []backend.Lock
 func backendConnOwner(s *scene, name string) *owner {
 	return connOwner(s, name, func(ctx context.Context, conn *sql.Conn, wait time.Duration, locks []backend.Lock) (func() error, error) {
 		for began, left := time.Now(), wait; ; time.Sleep(min(left, moment/4)) {
-			unlock, err := s.lockOn(ctx, conn, locks, backend.ConnOptions{Wait: min(left, time.Second), Lease: longLease})
+			unlock, err := lockOn(s, ctx, conn, locks, backend.ConnOptions{Wait: min(left, time.Second), Lease: longLease})
 			left = wait - time.Since(began)
 			if left <= 0 || !errors.Is(err, backend.ErrBusy) {
 				return unlock, err
@@ -126,23 +126,23 @@ func connOwner(s *scene, name string, lock func(context.Context, *sql.Conn, time
 }
 
 // lockedConnection returns a connection that holds k, and its owner.
-func (s *scene) lockedConnection(k keys.Key, lease time.Duration) (conn *sql.Conn, o *owner) {
+func lockedConnection(s *scene, k keys.Key, lease time.Duration) (conn *sql.Conn, o *owner) {
 	o = connOwner(s, "a connection", func(ctx context.Context, c *sql.Conn, _ time.Duration, locks []backend.Lock) (func() error, error) {
 		conn = c
-		return s.lockOn(ctx, c, locks, backend.ConnOptions{Lease: lease})
+		return lockOn(s, ctx, c, locks, backend.ConnOptions{Lease: lease})
 	})
 	o.takes(exclusive(k))
 	return conn, o
 }
 
-func (s *scene) execOn(conn *sql.Conn) error {
+func execOn(s *scene, conn *sql.Conn) error {
 	_, err := conn.ExecContext(s.ctx, "SELECT 1")
 	return err
 }
 
 func connectionKeepsLocks(s *scene) {
 	rival, k := s.connect("a rival"), s.key()
-	conn, o := s.lockedConnection(k, s.shortLease)
+	conn, o := lockedConnection(s, k, s.shortLease)
 	for _, end := range []func(*sql.Tx) error{(*sql.Tx).Commit, (*sql.Tx).Rollback} {
 		tx, err := conn.BeginTx(s.ctx, nil)
 		s.must("BeginTx on the connection", err)
@@ -150,21 +150,21 @@ func connectionKeepsLocks(s *scene) {
 		rival.findsHeld(exclusive(k))
 	}
 	s.step("the connection is idle for longer than its lease")
-	time.Sleep(s.pastLease())
+	time.Sleep(pastLease(s))
 	rival.findsHeld(exclusive(k))
-	s.expect("a statement on the connection", s.execOn(conn), nil)
+	s.expect("a statement on the connection", execOn(s, conn), nil)
 	o.releases()
 	rival.findsFree(k)
 }
 
 func connectionMeetsItself(s *scene) {
 	rival, k := s.connect("a rival"), s.keys(2)
-	conn, o := s.lockedConnection(k[1], longLease)
+	conn, o := lockedConnection(s, k[1], longLease)
 	for _, mode := range modes {
 		again := []backend.Lock{exclusive(k[0]), {Key: k[1], Mode: mode}}
-		_, err := s.lockOn(s.ctx, conn, again, backend.ConnOptions{Lease: longLease, Pooled: true})
+		_, err := lockOn(s, s.ctx, conn, again, backend.ConnOptions{Lease: longLease, Pooled: true})
 		s.expect("LockConn again, as if from the pool", err, backend.ErrBusy)
-		_, err = s.lockOn(s.ctx, conn, again, backend.ConnOptions{Lease: longLease})
+		_, err = lockOn(s, s.ctx, conn, again, backend.ConnOptions{Lease: longLease})
 		s.expect("LockConn again", err, backend.ErrDeadlock)
 		rival.findsFree(k[0])
 		rival.findsHeld(exclusive(k[1]))
@@ -175,20 +175,20 @@ func connectionMeetsItself(s *scene) {
 
 func killedConnectionStops(s *scene) {
 	rival, k := s.connect("a rival"), s.key()
-	conn, o := s.lockedConnection(k, longLease)
+	conn, o := lockedConnection(s, k, longLease)
 	rival.terminate(k, writer)
 	rival.takes(exclusive(k))
-	s.expectError("a statement on the connection", s.execOn(conn))
+	s.expectError("a statement on the connection", execOn(s, conn))
 	s.expect("the unlock", o.free(), backend.ErrLost)
 }
 
 func killedDoConnStops(s *scene) {
 	rival, k := s.connect("a rival"), s.key()
 	err := s.locker().DoConn(s.ctx, s.DB, advisory.Key(k), func(_ context.Context, conn *sql.Conn) error {
-		s.expect("a statement", s.execOn(conn), nil)
+		s.expect("a statement", execOn(s, conn), nil)
 		rival.terminate(k, writer)
 		rival.takes(exclusive(k))
-		s.expectError("a statement beside the successor", s.execOn(conn))
+		s.expectError("a statement beside the successor", execOn(s, conn))
 		return nil
 	})
 	s.expect("DoConn", err, advisory.ErrLost)

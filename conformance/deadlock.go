@@ -50,10 +50,10 @@ func deadlock(s *scene, via scope, other *peer) (victim, survivor side) {
 	a.asking = a.ask(forever, b.held)
 	other.awaits(b.held.Key, writer, waitingWriter)
 	b.asking = b.ask(forever, a.held)
-	return s.victimOf(a, b, other.limits())
+	return victimOf(s, a, b, other.limits())
 }
 
-func (s *scene) victimOf(a, b side, limits backend.Limits) (victim, survivor side) {
+func victimOf(s *scene, a, b side, limits backend.Limits) (victim, survivor side) {
 	s.awaitWithin(3*limits.DeadlockTimeout+patience, "one of the two waits fails", func() (string, bool) {
 		for range 2 {
 			if a.asking.returned() && a.asking.err != nil {
@@ -117,7 +117,7 @@ func upgradeBoth(a, b *peer) (victim, survivor side) {
 	b.takes(second.held)
 	first.asking = firstUpgrade(a, b, k)
 	second.asking = b.ask(forever, exclusive(k))
-	return s.victimOf(first, second, limits)
+	return victimOf(s, first, second, limits)
 }
 
 func oneUpgradeFails(s *scene) {

@@ -88,9 +88,9 @@ func primaryMoves(s *scene) {
 		s.fail("Promoted at "+began.String()+" or a little later", origin.Promoted.String())
 	}
 	b.takes(exclusive(k))
-	s.expectGreater("the new primary's clock", b.clock(), before)
+	expectGreater(s, "the new primary's clock", b.clock(), before)
 	if txLocks.offered(s) {
-		s.expect("GuardTx for a lock on the old primary", s.guardIn(s.begin(), s.key(), old, longLease), backend.ErrLost)
+		s.expect("GuardTx for a lock on the old primary", guardIn(s, s.begin(), s.key(), old, longLease), backend.ErrLost)
 	}
 }
 

@@ -88,7 +88,7 @@ func refusesTxLocks(s *scene) {
 		o.releases()
 	}
 	k := s.key()
-	s.expect("GuardTx", s.guardIn(s.begin(), k, rival.origin().Server, longLease), advisory.ErrUnsupported)
+	s.expect("GuardTx", guardIn(s, s.begin(), k, rival.origin().Server, longLease), advisory.ErrUnsupported)
 	rival.findsFree(k)
 }
 

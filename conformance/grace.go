@@ -33,9 +33,9 @@ func graceCases() []testCase {
 func deathCostsGrace(s *scene, o *owner) {
 	a, k := s.connect("A"), s.key()
 	asking := a.blocks(exclusive(k), o, backend.Exclusive)
-	victim := s.entryOf(s.inspect, k, writer)
+	victim := entryOf(s, s.inspect, k, writer)
 	began := time.Now()
-	s.terminateEntry(victim)
+	terminateEntry(s, victim)
 	asking.expect(nil)
 	if paused := time.Since(began); paused < shortGrace {
 		s.fail(fmt.Sprintf("a pause of %v", shortGrace), fmt.Sprintf("it started after %v", paused))
@@ -57,8 +57,8 @@ func holderIsToldWithinGrace(s *scene) {
 	k := s.key()
 	held := s.lock(s.locker(advisory.WithMaxConns(1)), advisory.Key(k))
 	asking := s.goroutineOf(s.locker(advisory.WithGrace(s.shortLease)), "the heir").ask(forever, exclusive(k))
-	s.entryOf(s.inspect, k, waitingWriter)
-	s.terminateEntry(s.entryOf(s.inspect, k, writer))
+	entryOf(s, s.inspect, k, waitingWriter)
+	terminateEntry(s, entryOf(s, s.inspect, k, writer))
 	asking.expect(nil)
 	s.expect("the cause of the holder's context, when the heir starts", context.Cause(held.Context()), advisory.ErrLost)
 }

@@ -41,13 +41,13 @@ func guardCases() []testCase {
 	)
 }
 
-func (s *scene) guardIn(tx *sql.Tx, k keys.Key, server backend.ServerID, lease time.Duration) error {
+func guardIn(s *scene, tx *sql.Tx, k keys.Key, server backend.ServerID, lease time.Duration) error {
 	return s.Backend.GuardTx(s.ctx, tx, []backend.Lock{shared(k)}, server, lease)
 }
 
 func silentGuardEnds(s *scene) {
 	tx, rival, k := s.begin(), s.connect("a rival"), s.key()
-	s.expect("GuardTx", s.guardIn(tx, k, rival.origin().Server, s.shortLease), nil)
+	s.expect("GuardTx", guardIn(s, tx, k, rival.origin().Server, s.shortLease), nil)
 	time.Sleep(s.shortLease / 4)
 	began := time.Now()
 	s.exec(tx, "SELECT 1")
@@ -61,7 +61,7 @@ func guardHolds(s *scene) {
 	for _, level := range []sql.IsolationLevel{sql.LevelReadCommitted, sql.LevelRepeatableRead, sql.LevelSerializable} {
 		tx, k := s.beginAt(level), s.key()
 		rival.takes(exclusive(k))
-		guarding := s.start(fmt.Sprint("GuardTx at level ", level), func() error { return s.guardIn(tx, k, server, longLease) })
+		guarding := s.start(fmt.Sprint("GuardTx at level ", level), func() error { return guardIn(s, tx, k, server, longLease) })
 		time.Sleep(moment)
 		guarding.expectBlocked()
 		rival.releases()
@@ -73,7 +73,7 @@ func guardHolds(s *scene) {
 }
 
 func guardChecksServer(s *scene) {
-	s.expect("GuardTx", s.guardIn(s.begin(), s.key(), "another server", longLease), backend.ErrInvalid)
+	s.expect("GuardTx", guardIn(s, s.begin(), s.key(), "another server", longLease), backend.ErrInvalid)
 }
 
 // Each Locker keeps to one session, which leaves room for two transactions.
@@ -81,7 +81,7 @@ func guardFences(s *scene) {
 	old, k := s.locker(advisory.WithMaxConns(1)), s.key()
 	stale, lost := s.begin(), s.lock(old, advisory.Key(k))
 	s.expect("the old holder's Guard", advisory.Guard(lost.Context(), stale), nil)
-	s.terminateEntry(s.entryOf(s.inspect, k, writer))
+	terminateEntry(s, entryOf(s, s.inspect, k, writer))
 
 	held, tx := s.lock(s.locker(advisory.WithMaxConns(1)), advisory.Key(k)), s.begin()
 	guarding := s.start("the heir's Guard", func() error { return advisory.Guard(held.Context(), tx) })

@@ -51,7 +51,7 @@ func (s *scene) inspect(ks ...keys.Key) []backend.Entry {
 }
 
 // populate puts holders and a waiter on the first three of k. a is left free for calls.
-func (s *scene) populate(k []keys.Key) (a *peer, all []backend.Entry) {
+func populate(s *scene, k []keys.Key) (a *peer, all []backend.Entry) {
 	a, b := s.connect("A"), s.connect("B")
 	pidA, pidB := a.pid(), b.pid()
 	expectEqual(s, "two sessions have different PIDs, and neither is zero", pidA != pidB && pidA != 0 && pidB != 0, true)
@@ -70,7 +70,7 @@ func (s *scene) populate(k []keys.Key) (a *peer, all []backend.Entry) {
 
 func listsEntries(s *scene) {
 	k := s.keys(4)
-	a, all := s.populate(k)
+	a, all := populate(s, k)
 	want := describeEntries(all[:4]...)
 	expectEqual(s, "Backend.Inspect", describeEntries(s.inspect(k[0], k[1], k[3])...), want)
 	expectEqual(s, "Conn.Inspect", describeEntries(a.inspect(k[0], k[1], k[3])...), want)
@@ -78,7 +78,7 @@ func listsEntries(s *scene) {
 
 func listsEveryKeyOrRefuses(s *scene) {
 	k := s.keys(3)
-	a, all := s.populate(k)
+	a, all := populate(s, k)
 	var onSession []backend.Entry
 	sessionErr := a.use(func(c backend.Conn) (err error) {
 		onSession, err = c.Inspect(nil)
@@ -99,19 +99,19 @@ func listsEveryKeyOrRefuses(s *scene) {
 
 func datesSessions(s *scene) {
 	b := s.connect("B")
-	s.expectDated(func(k keys.Key, waited time.Duration) error {
+	expectDated(s, func(k keys.Key, waited time.Duration) error {
 		return b.use(func(c backend.Conn) error { return busyUnless(c.Wait(exclusive(k), watchdog, waited)) })
 	})
 }
 
 func datesTransactions(s *scene) {
 	tx := s.begin()
-	s.expectDated(func(k keys.Key, waited time.Duration) error {
-		return s.lockIn(tx, k, backend.TxOptions{Wait: watchdog, Waited: waited})
+	expectDated(s, func(k keys.Key, waited time.Duration) error {
+		return lockIn(s, tx, k, backend.TxOptions{Wait: watchdog, Waited: waited})
 	})
 }
 
-func (s *scene) expectDated(wait func(k keys.Key, waited time.Duration) error) {
+func expectDated(s *scene, wait func(k keys.Key, waited time.Duration) error) {
 	a := s.connect("A")
 	for _, waited := range []time.Duration{0, time.Hour} {
 		k := s.key()

@@ -32,7 +32,7 @@ func bothForms(high, low int32) []keys.Key {
 }
 
 // keysWithExtremeHalves leaves the other half random, so that no one else has these keys.
-func (s *scene) keysWithExtremeHalves() (ks []keys.Key) {
+func keysWithExtremeHalves(s *scene) (ks []keys.Key) {
 	for _, half := range extremeHalves {
 		random := int32(rand.Uint32())
 		for _, k := range slices.Concat(bothForms(half, random), bothForms(random, half)) {
@@ -62,7 +62,7 @@ func keysAreDistinct(s *scene, o *owner) {
 
 func extremeHalvesWork(s *scene, o *owner) {
 	other := s.connect("another session")
-	for _, k := range s.keysWithExtremeHalves() {
+	for _, k := range keysWithExtremeHalves(s) {
 		other.takes(exclusive(k))
 		asking := o.ask(forever, exclusive(k))
 		other.awaitsWaiter(o, k, writer, waitingWriter)

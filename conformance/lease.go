@@ -49,7 +49,7 @@ func leaseCases() []testCase {
 }
 
 // pastLease is long enough for a lease that nothing renews to have run out.
-func (s *scene) pastLease() time.Duration { return s.shortLease * 5 / 4 }
+func pastLease(s *scene) time.Duration { return s.shortLease * 5 / 4 }
 
 // awaitsExpiry waits until a silent holder has lost k.
 func (p *peer) awaitsExpiry(k keys.Key) { p.awaitsFreeWithin(p.s.shortLease+patience, k) }
@@ -85,7 +85,7 @@ func callsRenewLease(s *scene) {
 	a, b, k := s.connectWithLease("A", s.shortLease), s.connectWithLease("B", s.shortLease), s.keys(2)
 	a.takes(exclusive(k[0]))
 	b.takes(exclusive(k[1]))
-	for began := time.Now(); time.Since(began) < s.pastLease(); {
+	for began := time.Now(); time.Since(began) < pastLease(s); {
 		time.Sleep(s.shortLease / 8)
 		s.expect("A renews", a.renew(), nil)
 		s.expect("B applies nothing", b.ping(), nil)
@@ -98,7 +98,7 @@ func waitOutlastsLease(s *scene) {
 	other, a, k := s.connect("another session"), s.connectWithLease("A", s.shortLease), s.keys(2)
 	a.takes(exclusive(k[0]))
 	other.takes(exclusive(k[1]))
-	a.ask(s.pastLease(), exclusive(k[1])).expect(backend.ErrBusy)
+	a.ask(pastLease(s), exclusive(k[1])).expect(backend.ErrBusy)
 	s.expect("A renews", a.renew(), nil)
 	other.findsHeld(exclusive(k[0]))
 }
@@ -108,7 +108,7 @@ func liveHolderKeepsLocks(s *scene) {
 	l := s.locker(advisory.WithLease(s.shortLease), advisory.WithMaxConns(1))
 	held, session := s.lock(l, advisory.Key(k[0])), s.session(l)
 	s.expect("Session.Lock", session.Lock(s.ctx, advisory.Key(k[1])), nil)
-	time.Sleep(s.pastLease())
+	time.Sleep(pastLease(s))
 	other.findsHeld(exclusive(k[0]))
 	other.findsHeld(exclusive(k[1]))
 	s.expect("Unlock", held.Unlock(), nil)

@@ -77,9 +77,9 @@ func countsAcrossCalls(s *scene) {
 	tx, other, k := s.begin(), s.connect("another session"), s.keys(3)
 	opts := backend.TxOptions{MaxLocks: 2}
 	for _, i := range []int{0, 0, 1, 0} {
-		s.must("LockTx", s.lockIn(tx, k[i], opts))
+		s.must("LockTx", lockIn(s, tx, k[i], opts))
 	}
-	s.expect("LockTx of a third key", s.lockIn(tx, k[2], opts), backend.ErrLimit)
+	s.expect("LockTx of a third key", lockIn(s, tx, k[2], opts), backend.ErrLimit)
 	other.findsFree(k[2])
 	other.findsHeld(exclusive(k[0]), exclusive(k[1]))
 	s.expect("Commit", tx.Commit(), nil)
@@ -130,7 +130,7 @@ func costsOneEntry(s *scene) {
 	b, k := &counted{Backend: s.Backend}, s.key()
 	s.token(s.lock(s.lockerOn(b), advisory.Key(k)).Context())
 	expectEqual(s, "sessions opened", b.connects.Load(), 1)
-	holder := s.entryOf(s.inspect, k, writer)
+	holder := entryOf(s, s.inspect, k, writer)
 	all, err := s.Backend.Inspect(s.ctx, nil)
 	if errors.Is(err, backend.ErrUnsupported) {
 		return

@@ -197,8 +197,8 @@ func (p *peer) awaitsWaiter(o *owner, k keys.Key, roles ...role) {
 // terminate ends the session that has role r on k, a key of the case's own,
 // and returns its PID once it has gone.
 func (p *peer) terminate(k keys.Key, r role) int {
-	victim := p.s.entryOf(p.inspect, k, r)
-	p.s.terminateEntry(victim)
+	victim := entryOf(p.s, p.inspect, k, r)
+	terminateEntry(p.s, victim)
 	p.s.await("the terminated session leaves the key", func() (string, bool) {
 		stays := slices.ContainsFunc(p.inspect(k), func(e backend.Entry) bool { return e.PID == victim.PID })
 		return "it is " + string(r), !stays
@@ -207,7 +207,7 @@ func (p *peer) terminate(k keys.Key, r role) int {
 }
 
 // entryOf waits until inspect shows a session that has role r on k.
-func (s *scene) entryOf(inspect func(...keys.Key) []backend.Entry, k keys.Key, r role) (found backend.Entry) {
+func entryOf(s *scene, inspect func(...keys.Key) []backend.Entry, k keys.Key, r role) (found backend.Entry) {
 	s.await(describeKey(k, []role{r}), func() (string, bool) {
 		for _, found = range inspect(k) {
 			if found.Key == k && roleOf(found) == r {
@@ -220,6 +220,6 @@ func (s *scene) entryOf(inspect func(...keys.Key) []backend.Entry, k keys.Key, r
 }
 
 // terminateEntry may return before the session has gone.
-func (s *scene) terminateEntry(victim backend.Entry) {
+func terminateEntry(s *scene, victim backend.Entry) {
 	s.start(fmt.Sprintf("terminate session %d", victim.PID), func() error { return s.Terminate(victim) }).expect(nil)
 }

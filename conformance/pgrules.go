@@ -58,12 +58,12 @@ func secondUpgradeFails(s *scene) {
 }
 
 // threeWaiters has a transaction between two sessions.
-func (s *scene) threeWaiters() []*owner {
+func threeWaiters(s *scene) []*owner {
 	return []*owner{s.connect("B").owner, backendTxOwner(s, "transaction C"), s.connect("D").owner}
 }
 
 func servesInOrder(s *scene) {
-	a, waiters, k := s.connect("A"), s.threeWaiters(), s.key()
+	a, waiters, k := s.connect("A"), threeWaiters(s), s.key()
 	a.takes(exclusive(k))
 	calls := a.lineUp(exclusive(k), waiters, backend.Exclusive, backend.Exclusive, backend.Exclusive)
 	a.releases()
@@ -87,7 +87,7 @@ func holderGoesAhead(s *scene) {
 }
 
 func wakeStopsAtWriter(s *scene) {
-	a, waiters, k := s.connect("A"), s.threeWaiters(), s.key()
+	a, waiters, k := s.connect("A"), threeWaiters(s), s.key()
 	a.takes(exclusive(k))
 	calls := a.lineUp(exclusive(k), waiters, backend.Shared, backend.Exclusive, backend.Shared)
 	a.releases()

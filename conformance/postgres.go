@@ -26,7 +26,7 @@ const postgresSettings = `SELECT string_agg(name || '=' || setting, ' ' ORDER BY
 	OR name IN ('application_name', 'default_transaction_isolation', 'client_connection_check_interval')`
 
 // tryInSQL takes k in tx as another program would.
-func (s *scene) tryInSQL(tx *sql.Tx, k keys.Key) bool {
+func tryInSQL(s *scene, tx *sql.Tx, k keys.Key) bool {
 	var arguments string
 	if class, id, ok := k.Pair(); ok {
 		arguments = fmt.Sprintf("'%d'::int, '%d'::int", class, id)
@@ -40,11 +40,11 @@ func (s *scene) tryInSQL(tx *sql.Tx, k keys.Key) bool {
 
 func meetsPlainSQL(s *scene, o *owner) {
 	tx := s.begin()
-	for _, k := range s.keysWithExtremeHalves() {
+	for _, k := range keysWithExtremeHalves(s) {
 		o.takes(shared(k))
-		expectEqual(s, "the other program gets the held key", s.tryInSQL(tx, k), false)
+		expectEqual(s, "the other program gets the held key", tryInSQL(s, tx, k), false)
 		o.releases()
-		expectEqual(s, "the other program gets the free key", s.tryInSQL(tx, k), true)
+		expectEqual(s, "the other program gets the free key", tryInSQL(s, tx, k), true)
 		o.isRefused(shared(k))
 	}
 }
@@ -52,15 +52,15 @@ func meetsPlainSQL(s *scene, o *owner) {
 func keepsTransactionSettings(s *scene) {
 	tx, other, k := s.begin(), s.connect("another session"), s.key()
 	s.exec(tx, "SET LOCAL lock_timeout = '47s'")
-	original := s.queryText(tx, postgresSettings)
+	original := queryText(s, tx, postgresSettings)
 	other.takes(exclusive(k))
 	for _, wait := range []time.Duration{try, moment} {
-		s.expect("LockTx", s.lockIn(tx, k, backend.TxOptions{Wait: wait}), backend.ErrBusy)
-		expectEqual(s, "the settings", s.queryText(tx, postgresSettings), original)
+		s.expect("LockTx", lockIn(s, tx, k, backend.TxOptions{Wait: wait}), backend.ErrBusy)
+		expectEqual(s, "the settings", queryText(s, tx, postgresSettings), original)
 	}
-	asking := s.start("LockTx", func() error { return s.lockIn(tx, k, backend.TxOptions{Wait: watchdog}) })
+	asking := s.start("LockTx", func() error { return lockIn(s, tx, k, backend.TxOptions{Wait: watchdog}) })
 	other.awaits(k, writer, waitingWriter)
 	other.releases()
 	asking.expect(nil)
-	expectEqual(s, "the settings", s.queryText(tx, postgresSettings), original)
+	expectEqual(s, "the settings", queryText(s, tx, postgresSettings), original)
 }

@@ -78,7 +78,7 @@ func (server sqlServer) run(t *testing.T, open func(*testing.T) *sql.DB) {
 	var original string
 	h.check(t, testCase{rule: "the database can be reached, and can hold locks", play: func(s *scene) {
 		s.connect("A").takes(exclusive(s.key()))
-		original = s.queryText(s.begin(), server.settings)
+		original = queryText(s, s.begin(), server.settings)
 	}})
 	h.run(t, server.cases)
 	h.run(t, []testCase{server.poolCase(original)})
@@ -91,14 +91,14 @@ func (server sqlServer) poolCase(original string) testCase {
 		sessions: MinSessions,
 		play: func(s *scene) {
 			for range min(max(s.DB.Stats().Idle, 1), MinSessions) {
-				expectEqual(s, "a pooled connection's settings", s.queryText(s.begin(), server.settings), original)
+				expectEqual(s, "a pooled connection's settings", queryText(s, s.begin(), server.settings), original)
 			}
 		},
 	}
 }
 
 // queryText prepares and closes its statement within tx, as a pooler requires.
-func (s *scene) queryText(tx *sql.Tx, query string) (text string) {
+func queryText(s *scene, tx *sql.Tx, query string) (text string) {
 	statement, err := tx.PrepareContext(s.ctx, query)
 	s.must("prepare "+query, err)
 	defer statement.Close()

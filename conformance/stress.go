@@ -17,7 +17,7 @@ func stressCases() []testCase {
 	const rule = "under load, conflicting owners never hold a key together, and every waiter is served"
 	mixed := func(via scope) func(*scene) {
 		return func(s *scene) {
-			stress(s, append(s.crowd("A", s.locker()), via.open(s, via.name)))
+			stress(s, append(crowd(s, "A", s.locker()), via.open(s, via.name)))
 		}
 	}
 	return slices.Concat(
@@ -25,17 +25,17 @@ func stressCases() []testCase {
 		connLocks.gate(testCase{name: "stress/connections", rule: rule, sessions: lockerSessions + connSessions, play: mixed(viaDoConn)}),
 		[]testCase{
 			{name: "stress/lockers", rule: rule, sessions: 2 * lockerSessions, play: func(s *scene) {
-				stress(s, slices.Concat(s.crowd("A", s.locker()), s.crowd("B", s.locker())))
+				stress(s, slices.Concat(crowd(s, "A", s.locker()), crowd(s, "B", s.locker())))
 			}},
 			{name: "stress/scopes", rule: rule, sessions: 4, play: func(s *scene) {
-				polling := s.crowd("A", s.locker(advisory.WithMaxConns(1)))
+				polling := crowd(s, "A", s.locker(advisory.WithMaxConns(1)))
 				stress(s, append(polling, sessionOwner(s, "a Session"), doTxOwner(s, "a transaction")))
 			}},
 		})
 }
 
 // crowd returns several owners that share the Locker l.
-func (s *scene) crowd(name string, l *advisory.Locker) []*owner {
+func crowd(s *scene, name string, l *advisory.Locker) []*owner {
 	owners := make([]*owner, 4)
 	for i := range owners {
 		owners[i] = s.goroutineOf(l, fmt.Sprintf("goroutine %d of Locker %s", i, name))

@@ -33,7 +33,7 @@ func tokensRise(s *scene) {
 	var last int64
 	hold := func(l *advisory.Locker) *advisory.Lock {
 		held := s.lock(l, advisory.Key(k))
-		last = s.expectGreater("the next holder's token", s.token(held.Context()), last)
+		last = expectGreater(s, "the next holder's token", s.token(held.Context()), last)
 		expectEqual(s, "its token, asked again", s.token(held.Context()), last)
 		return held
 	}
@@ -41,7 +41,7 @@ func tokensRise(s *scene) {
 		s.expect("Unlock", hold(l).Unlock(), nil)
 	}
 	hold(b)
-	s.terminateEntry(s.entryOf(s.inspect, k, writer))
+	terminateEntry(s, entryOf(s, s.inspect, k, writer))
 	hold(a)
 }
 
@@ -53,7 +53,7 @@ func (p *peer) clock() (micros int64) {
 	return micros
 }
 
-func (s *scene) expectGreater(what string, got, earlier int64) int64 {
+func expectGreater(s *scene, what string, got, earlier int64) int64 {
 	if got <= earlier {
 		s.fail(fmt.Sprintf("%s: more than %d", what, earlier), fmt.Sprintf("%d, which is not", got))
 	}
@@ -69,6 +69,6 @@ func clockRises(s *scene) {
 	}
 	for i := range readings {
 		p := []*peer{a, a, b}[i%3]
-		last = s.expectGreater(p.name+"'s next reading", p.clock(), last)
+		last = expectGreater(s, p.name+"'s next reading", p.clock(), last)
 	}
 }

@@ -44,13 +44,13 @@ func transactionCases() []testCase {
 	)
 }
 
-func (s *scene) lockIn(tx *sql.Tx, k keys.Key, opts backend.TxOptions) error {
+func lockIn(s *scene, tx *sql.Tx, k keys.Key, opts backend.TxOptions) error {
 	s.step("the transaction asks for key %v with %+v", k, opts)
 	return busyUnless(s.Backend.LockTx(s.ctx, tx, []backend.Lock{exclusive(k)}, opts))
 }
 
-func (s *scene) takeIn(tx *sql.Tx, k keys.Key) {
-	s.must("LockTx", s.lockIn(tx, k, backend.TxOptions{}))
+func takeIn(s *scene, tx *sql.Tx, k keys.Key) {
+	s.must("LockTx", lockIn(s, tx, k, backend.TxOptions{}))
 }
 
 func survivesBusy(s *scene, o *owner) {
@@ -74,8 +74,8 @@ func survivesBusy(s *scene, o *owner) {
 func endFreesLocks(name string, end func(*sql.Tx) error) func(*scene) {
 	return func(s *scene) {
 		tx, waiter, other, k := s.begin(), s.connect("a waiter"), s.connect("another session"), s.keys(2)
-		s.takeIn(tx, k[0])
-		s.must("LockTx", s.lockIn(tx, k[1], backend.TxOptions{Wait: forever}))
+		takeIn(s, tx, k[0])
+		s.must("LockTx", lockIn(s, tx, k[1], backend.TxOptions{Wait: forever}))
 		asking := waiter.ask(forever, shared(k[0]))
 		other.awaits(k[0], writer, waitingReader)
 		other.findsHeld(exclusive(k[1]))
@@ -87,19 +87,19 @@ func endFreesLocks(name string, end func(*sql.Tx) error) func(*scene) {
 
 func followsSavepoints(s *scene) {
 	tx, other, k := s.begin(), s.connect("another session"), s.keys(3)
-	s.takeIn(tx, k[0])
+	takeIn(s, tx, k[0])
 	s.exec(tx, "SAVEPOINT outer_part")
-	s.takeIn(tx, k[0])
-	s.takeIn(tx, k[1])
+	takeIn(s, tx, k[0])
+	takeIn(s, tx, k[1])
 	s.exec(tx, "SAVEPOINT inner_part")
-	s.takeIn(tx, k[2])
+	takeIn(s, tx, k[2])
 	s.exec(tx, "RELEASE SAVEPOINT inner_part")
 	other.findsHeld(exclusive(k[2]))
 	s.exec(tx, "ROLLBACK TO SAVEPOINT outer_part")
 	other.findsHeld(exclusive(k[0]))
 	other.findsFree(k[1])
 	other.findsFree(k[2])
-	s.takeIn(tx, k[1])
+	takeIn(s, tx, k[1])
 	other.findsHeld(exclusive(k[1]))
 	s.expect("Commit", tx.Commit(), nil)
 }
@@ -107,7 +107,7 @@ func followsSavepoints(s *scene) {
 func endedTakesNothing(s *scene) {
 	tx := s.begin()
 	s.expect("Commit", tx.Commit(), nil)
-	s.expect("LockTx", s.lockIn(tx, s.key(), backend.TxOptions{}), sql.ErrTxDone)
+	s.expect("LockTx", lockIn(s, tx, s.key(), backend.TxOptions{}), sql.ErrTxDone)
 }
 
 func refusesSnapshots(s *scene) {
@@ -116,7 +116,7 @@ func refusesSnapshots(s *scene) {
 		s.step("begin at level %v", level)
 		tx, k := s.beginAt(level), s.key()
 		for _, wait := range []time.Duration{try, moment, forever} {
-			s.expect("Backend.LockTx", s.lockIn(tx, k, backend.TxOptions{Wait: wait}), backend.ErrIsolation)
+			s.expect("Backend.LockTx", lockIn(s, tx, k, backend.TxOptions{Wait: wait}), backend.ErrIsolation)
 		}
 		s.expect("LockTx", strict.LockTx(s.ctx, tx, advisory.Key(k, s.key())), advisory.ErrIsolation)
 		other.findsFree(k)

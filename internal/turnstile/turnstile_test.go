@@ -62,7 +62,7 @@ func TestALineIsBriskOnlyWhileItKeepsMoving(t *testing.T) {
 			if !ticket.Position().Brisk {
 				t.Fatal("not brisk after a quick run")
 			}
-			time.Sleep(1)
+			time.Sleep(time.Nanosecond)
 		}
 	})
 }
