@@ -49,8 +49,8 @@ func deadlocksInRing(ctx context.Context, id int, kind string, clients []client)
 	return victims, err
 }
 
+// It keeps both cores busy, so it is not parallel.
 func TestLoadOfRingsOfNestedCallsHasOneVictimEach(t *testing.T) {
-	t.Parallel()
 	type ring struct {
 		kind    string
 		clients []client

@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -250,6 +251,10 @@ func TestRevokedFunctionsAreUnsupportedInTransactionsAndOnConnections(t *testing
 	})
 }
 
+// briefTimeout is what the server logs when a wait that was said to be Brief
+// runs out. No other wait is a single statement that sets lock_timeout.
+var briefTimeout = regexp.MustCompile(`.*ERROR: +canceling statement due to lock timeout\n.*STATEMENT: [^;\n]*'lock_timeout'[^;\n]*\n`)
+
 func TestTransactionsAndConnectionsUseAFixedSetOfStatementsAndLogNothing(t *testing.T) {
 	t.Parallel()
 	onOwnServer(t, func(s *site, server *testenv.Server) {
@@ -273,7 +278,7 @@ func TestTransactionsAndConnectionsUseAFixedSetOfStatementsAndLogNothing(t *test
 				s.Fatalf("the statements grew from %d to %d", known, now)
 			}
 		}
-		if logged := strings.TrimPrefix(server.Log(), startUp); logged != "" {
+		if logged := briefTimeout.ReplaceAllString(strings.TrimPrefix(server.Log(), startUp), ""); logged != "" {
 			s.Errorf("the server logged:\n%.2000s", logged)
 		}
 	}, "shared_preload_libraries=pg_stat_statements", "pg_stat_statements.track=all")
@@ -360,7 +365,11 @@ func TestRefusalNeverPassesForAGrantLaterInItsTransaction(t *testing.T) {
 		u.once(txShapes(spare, 0)[0], func(_ *sql.Tx, _ bool, err error) { s.must(err) })
 		for _, shape := range txShapes(contested, time.Millisecond) {
 			tx := u.begin()
-			for _, opts := range []backend.TxOptions{{}, shape.opts, shape.opts} {
+			calls := []backend.TxOptions{{}, shape.opts, shape.opts}
+			if shape.opts.Brief && shape.opts.Disposable {
+				calls = calls[:2] // its timeout aborts the transaction
+			}
+			for _, opts := range calls {
 				if granted, err := u.b.LockTx(s.Context(), tx, shape.locks, opts); granted || err != nil {
 					s.Fatalf("%+v of a busy key = %t, %v", shape, granted, err)
 				}
