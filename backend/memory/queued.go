@@ -13,29 +13,33 @@ const queueTimeout = 10 * time.Second
 // Locker. b.mu guards it.
 type callers struct {
 	waiting  int
-	watchers map[chan struct{}]int // each is closed when so many wait
+	watchers map[*watcher]struct{}
+}
+
+// watcher is one call of WaitQueued.
+type watcher struct {
+	want int
+	// most is the highest count so far. A waiter is not counted between two attempts.
+	most    int
+	reached chan struct{}
 }
 
 // WaitQueued returns once at least n calls wait for the lock, in any Locker,
 // Session or transaction. It fails the test after ten seconds.
 func (c Control) WaitQueued(t TB, n int) {
 	t.Helper()
-	reached := make(chan struct{})
+	w := &watcher{want: n, reached: make(chan struct{})}
 	c.b.mu.Lock()
-	c.b.updateCallers(c.key, func(q *callers) { q.watchers[reached] = n })
+	c.b.updateCallers(c.key, func(q *callers) { q.watchers[w] = struct{}{} })
 	c.b.mu.Unlock()
 
 	select {
-	case <-reached:
+	case <-w.reached:
 	case <-time.After(queueTimeout):
-		var waiting int
 		c.b.mu.Lock()
-		c.b.updateCallers(c.key, func(q *callers) {
-			waiting = q.waiting
-			delete(q.watchers, reached)
-		})
+		c.b.updateCallers(c.key, func(q *callers) { delete(q.watchers, w) })
 		c.b.mu.Unlock()
-		t.Fatalf("memory: WaitQueued: after %v, %d calls wait for %s, want %d", queueTimeout, waiting, c.label, n)
+		t.Fatalf("memory: WaitQueued: after %v, at most %d calls wait for %s, want %d", queueTimeout, w.most, c.label, n)
 	}
 }
 
@@ -52,14 +56,14 @@ func (b *Backend) countCaller(key keys.Key, delta int) {
 func (b *Backend) updateCallers(key keys.Key, change func(*callers)) {
 	q := b.callers[key]
 	if q == nil {
-		q = &callers{watchers: map[chan struct{}]int{}}
+		q = &callers{watchers: map[*watcher]struct{}{}}
 		b.callers[key] = q
 	}
 	change(q)
-	for reached, n := range q.watchers {
-		if q.waiting >= n {
-			close(reached)
-			delete(q.watchers, reached)
+	for w := range q.watchers {
+		if w.most = max(w.most, q.waiting); w.most >= w.want {
+			close(w.reached)
+			delete(q.watchers, w)
 		}
 	}
 	if q.waiting == 0 && len(q.watchers) == 0 {
