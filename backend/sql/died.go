@@ -16,7 +16,8 @@ import (
 //
 // A session that is still listed has released, unless it is on its way out: a
 // dying one frees its locks a moment before it leaves the list. So one that
-// shows no sign of life is looked at again.
+// shows no sign of life is looked at again. So is one that is only seen to be in
+// a transaction: a dying session starts one more to drop its temporary tables.
 //
 // A session that is gone has died, unless it was pinned and the database has
 // counted no rollback since it was seen. A pinned session dies by rolling back,
@@ -49,8 +50,34 @@ type sighting struct {
 	hidden bool
 	// discarded: its last statement freed its locks, as a pooler's does for a client that has gone.
 	discarded bool
-	// living: it is talking to its client, or working for it.
-	living bool
+	activity  activity
+}
+
+// activity is what a session is doing, as sightingsFormat names it.
+type activity string
+
+const (
+	// serving: it is talking to its client, or waiting for an advisory lock.
+	serving activity = "serving"
+	// inTransaction may also be the first or the last instant of droppingSchema.
+	inTransaction  activity = "in transaction"
+	droppingSchema activity = "dropping"
+)
+
+// trail is what the looks at one pid have shown so far.
+type trail struct {
+	sighting
+	timesInTransaction int
+	droppedSchema      bool
+}
+
+func (t trail) after(s sighting) trail {
+	t.sighting = s
+	t.droppedSchema = t.droppedSchema || s.activity == droppingSchema
+	if s.activity == inTransaction {
+		t.timesInTransaction++
+	}
+	return t
 }
 
 type fate int
@@ -62,13 +89,13 @@ const (
 )
 
 // fateOf judges the session that was seen. After dyingTime, lastLook forces an answer.
-func (s sighting) fateOf(seen mark, lastLook bool) fate {
+func (t trail) fateOf(seen mark, lastLook bool) fate {
 	switch {
-	case !s.listed && seen.rollbacks != 0 && s.rollbacks == seen.rollbacks:
+	case !t.listed && seen.rollbacks != 0 && t.rollbacks == seen.rollbacks:
 		return fateReleased
-	case !s.listed, s.session != seen.session, s.discarded:
+	case !t.listed, t.session != seen.session, t.discarded:
 		return fateDied
-	case s.living, lastLook && s.hidden:
+	case t.activity == serving, !t.droppedSchema && (t.timesInTransaction > 1 || lastLook && t.hidden):
 		return fateReleased
 	case lastLook:
 		return fateDied
@@ -85,6 +112,7 @@ func (c *conn) Died(seen []backend.Entry) ([]int, error) {
 		}
 	}
 	var died []int
+	trails := make(map[int]trail, len(undecided))
 	for pause, paused := time.Duration(0), time.Duration(0); len(undecided) > 0; pause = max(firstLookAgain, 2*pause) {
 		time.Sleep(pause)
 		paused += pause
@@ -93,9 +121,10 @@ func (c *conn) Died(seen []backend.Entry) ([]int, error) {
 			return nil, err
 		}
 		for pid, marks := range undecided {
+			trails[pid] = trails[pid].after(sightings[pid])
 			fates := make([]fate, len(marks))
 			for i, m := range marks {
-				fates[i] = sightings[pid].fateOf(m, paused >= dyingTime)
+				fates[i] = trails[pid].fateOf(m, paused >= dyingTime)
 			}
 			if slices.Contains(fates, fateDied) {
 				died = append(died, pid)
@@ -122,7 +151,7 @@ func (c *conn) lookAt(pids []int) (map[int]sighting, error) {
 				s         sighting
 				rollbacks sql.NullInt32
 			)
-			err := rows.Scan(&pid, &s.listed, &s.hidden, &s.session, &s.discarded, &s.living, &rollbacks)
+			err := rows.Scan(&pid, &s.listed, &s.hidden, &s.session, &s.discarded, &s.activity, &rollbacks)
 			s.rollbacks = rollbacks.Int32
 			sightings[pid] = s
 			return err

@@ -27,9 +27,11 @@ var (
 	// are counted after.
 	sightingsFormat = tag + qualify(`SELECT wanted, pid IS NOT NULL, state IS NULL, `+sessionHashSQL+`,
 	coalesce(@starts_with(@upper(@ltrim(query)), 'DISCARD ALL'), false),
-	CASE WHEN wait_event_type @= 'Client' THEN true WHEN pid IS NULL THEN false ELSE (
-		SELECT @bool_or(locktype @= 'virtualxid' AND granted) AND NOT @bool_or(locktype @= 'object' AND classid @= '2615'
-			AND mode @= 'AccessExclusiveLock') FROM @pg_lock_status() AS l WHERE l.pid @= wanted) IS TRUE END,
+	CASE WHEN wait_event_type @= 'Client' THEN '`+string(serving)+`' WHEN pid IS NULL THEN '' ELSE (SELECT CASE
+		WHEN @bool_or(locktype @= 'advisory' AND NOT granted) THEN '`+string(serving)+`'
+		WHEN @bool_or(locktype @= 'object' AND classid @= '2615' AND mode @= 'AccessExclusiveLock') THEN '`+string(droppingSchema)+`'
+		WHEN @bool_or(locktype @= 'virtualxid' AND granted) THEN '`+string(inTransaction)+`'
+		ELSE '' END FROM @pg_lock_status() AS l WHERE l.pid @= wanted) END,
 	CASE WHEN pid IS NULL THEN (SELECT `+rollbackHashSQL+` FROM `+thisDatabaseSQL+`) END
 FROM @unnest('{%s}'::int[]) AS wanted
 	LEFT JOIN @pg_stat_get_activity(CASE WHEN @pg_stat_clear_snapshot() IS NULL THEN 0 END) ON pid @= wanted`)
