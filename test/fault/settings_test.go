@@ -95,12 +95,13 @@ func TestLiveHolderOutlastsItsLease(t *testing.T) {
 func TestSessionOutlastsATransactionTimeout(t *testing.T) {
 	t.Parallel()
 	onEachDriver(t, func(s *site) {
+		setting := "transaction_timeout"
 		if ask[int](s, `SHOW server_version_num`) < 170000 {
-			s.Skip("transaction_timeout came with PostgreSQL 17")
+			setting = "idle_in_transaction_session_timeout" // the only such timeout before 17
 		}
 		const timeout = 500 * time.Millisecond
 		s.exec(s.plainConn(), `SELECT pg_advisory_lock($1)`, contested)
-		c := s.connect(sqlbackend.New(s.open(testenv.WithParam(s.dsn, "transaction_timeout", timeout.String()))))
+		c := s.connect(sqlbackend.New(s.open(testenv.WithParam(s.dsn, setting, timeout.String()))))
 		time.Sleep(2 * timeout)
 		if won, err := c.Wait(exclusive(contested)[0], 2*timeout, 0); won || err != nil {
 			s.Fatalf("Wait = %v, %v; want it to run out", won, err)
