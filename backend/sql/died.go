@@ -57,7 +57,7 @@ type sighting struct {
 type activity string
 
 const (
-	// serving: it is talking to its client, or waiting for an advisory lock.
+	// serving: it is talking to its client, waiting for an advisory lock, or pinned and at work.
 	serving activity = "serving"
 	// inTransaction may also be the first or the last instant of droppingSchema.
 	inTransaction  activity = "in transaction"

@@ -21,6 +21,7 @@ var (
 	//
 	// A dying session has left its client, and its transaction, before it frees a
 	// lock. It may start one more to drop temporary tables, and locks their schema.
+	// Session-level locks, which are all that a pinned session has, outlast that one.
 	// A pooler in session mode ends a vanished client's session with DISCARD ALL.
 	//
 	// The statistics are dropped before the sessions are read, and the rollbacks
@@ -30,7 +31,8 @@ var (
 	CASE WHEN wait_event_type @= 'Client' THEN '`+string(serving)+`' WHEN pid IS NULL THEN '' ELSE (SELECT CASE
 		WHEN @bool_or(locktype @= 'advisory' AND NOT granted) THEN '`+string(serving)+`'
 		WHEN @bool_or(locktype @= 'object' AND classid @= '2615' AND mode @= 'AccessExclusiveLock') THEN '`+string(droppingSchema)+`'
-		WHEN @bool_or(locktype @= 'virtualxid' AND granted) THEN '`+string(inTransaction)+`'
+		WHEN @bool_or(locktype @= 'virtualxid' AND granted)
+			THEN CASE WHEN `+isPinnedSQL+` THEN '`+string(serving)+`' ELSE '`+string(inTransaction)+`' END
 		ELSE '' END FROM @pg_lock_status() AS l WHERE l.pid @= wanted) END,
 	CASE WHEN pid IS NULL THEN (SELECT `+rollbackHashSQL+` FROM `+thisDatabaseSQL+`) END
 FROM @unnest('{%s}'::int[]) AS wanted

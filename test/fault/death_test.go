@@ -116,7 +116,11 @@ func plainHolder(take, release string) holderKind {
 }
 
 var holderKinds = map[string]holderKind{
-	"pinned":      pinnedHolder,
+	"pinned": pinnedHolder,
+	"pinned, temporary table": func(s *site, db *sql.DB) func() {
+		s.exec(db, `CREATE TEMP TABLE IF NOT EXISTS t ()`)
+		return pinnedHolder(s, db)
+	},
 	"idle":        plainHolder(`SELECT pg_advisory_lock(1)`, `SELECT pg_advisory_unlock(1)`),
 	"transaction": plainHolder(`BEGIN; SELECT pg_advisory_xact_lock(1)`, `COMMIT`),
 	// It starts one more transaction as it dies.
