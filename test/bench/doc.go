@@ -1,7 +1,7 @@
 // Package bench measures lockkit against hand-written SQL on real servers.
 // The figures of docs/performance.md come from:
 //
-//	go test ./test/bench -run '^$' -benchtime 1x -bench Core/direct
+//	go test ./test/bench -run '^$' -benchtime 1x -timeout 60m -bench 'Core|MySQL|Handoff|Fairness'
 //
 // Core, Calls and Handoff are named setting/case/driver. The settings are
 // direct, pooler (PgBouncer), delay (1 ms a round trip) and crowded (a server
