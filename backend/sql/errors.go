@@ -123,6 +123,10 @@ func anotherConnMayWork(err error) bool {
 	return state == "" || retryable(err) || slices.Contains([]string{"08", "25", "57"}, state[:min(2, len(state))])
 }
 
+func isStale(err error) bool {
+	return !errors.Is(err, backend.ErrUnsupported) && anotherConnMayWork(err)
+}
+
 // judge tells [sqlpool.Pool.Search] what to do after a statement on pooled ended
 // with err. After a failure the connection may be inside a transaction, so it is not reused.
 func judge(ctx context.Context, pooled *sql.Conn, err error) (sqlpool.Verdict, error) {
@@ -132,7 +136,7 @@ func judge(ctx context.Context, pooled *sql.Conn, err error) (sqlpool.Verdict, e
 	if err := notPostgres(ctx, pooled, err); err != nil {
 		return sqlpool.Return, err
 	}
-	if err = explain(err); errors.Is(err, backend.ErrUnsupported) || !anotherConnMayWork(err) {
+	if err = explain(err); !isStale(err) {
 		return sqlpool.Discard, err
 	}
 	return sqlpool.Retry, err

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/lockkit/lockkit/backend"
+	"github.com/lockkit/lockkit/internal/detach"
 	"github.com/lockkit/lockkit/internal/sqlpool"
 )
 
@@ -40,23 +41,14 @@ func (b *Backend) GuardTx(ctx context.Context, tx backend.Tx, guards []backend.L
 
 // hasLeft reports whether the backend's address is not seen to lead to server any more.
 func (b *Backend) hasLeft(ctx context.Context, server backend.ServerID) bool {
-	ctx, cancel := context.WithTimeout(ctx, addressCheckTimeout)
-	defer cancel()
-	stays := make(chan bool, 1)
-	go func() { // on a silent network lib/pq ignores ctx
-		var rows int64
-		_ = b.borrow(ctx, func(pooled *sql.Conn) (err error) {
+	rows, _ := detach.Call(ctx, addressCheckTimeout, func(ctx context.Context) (rows int64, err error) {
+		err = b.borrow(ctx, func(pooled *sql.Conn) (err error) {
 			rows, err = sqlpool.RowCount(pooled.ExecContext(ctx, "SELECT WHERE "+onServerSQL(server)))
 			return err
 		})
-		stays <- rows == 1
-	}()
-	select {
-	case there := <-stays:
-		return !there
-	case <-ctx.Done():
-		return true
-	}
+		return rows, err
+	})
+	return rows != 1
 }
 
 // guardSQL bounds the transaction before it waits, so that it never holds a guard unbounded.

@@ -88,10 +88,6 @@ func admit(ctx context.Context, conn *sql.Conn, locks []backend.Lock, pooled boo
 	return result.granted()
 }
 
-func isStale(err error) bool {
-	return !errors.Is(err, backend.ErrUnsupported) && anotherConnMayWork(err)
-}
-
 // giveBack frees the part of locks that a statement took, or else closes the connection.
 func giveBack(ctx context.Context, conn *sql.Conn, locks []backend.Lock) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanUpTimeout)

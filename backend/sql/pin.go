@@ -128,7 +128,7 @@ func (s *pinSearch) examine(c *conn) (sqlpool.Verdict, error) {
 		err = c.prove()
 	}
 	if err != nil {
-		if s.failure = err; errors.Is(err, backend.ErrUnsupported) || !anotherConnMayWork(err) {
+		if s.failure = err; !isStale(err) {
 			return sqlpool.Discard, err
 		}
 		return sqlpool.Retry, err

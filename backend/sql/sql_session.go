@@ -67,20 +67,18 @@ func singleLiteralSQL(op opcode, l backend.Lock) string {
 // session-level try is then certain. The handler keeps the server's log quiet.
 // The commit drops the last slice's snapshot, which CREATE INDEX CONCURRENTLY
 // may be waiting for. The comment lets Inspect see through the slices.
-// client_connection_check_interval takes a killed process out of the queue; not
-// every platform has it.
+// checkClientSQL takes a killed process out of the queue.
 var waitFormat = tag + chainSQL + qualify(`;
 /* lockkit waited %d ms */ SELECT @set_config('lock_timeout', '%d', true), @set_config('lockkit.key', '%d', true),
-	CASE WHEN %s THEN @set_config('client_connection_check_interval', '500', true) END;
+	%s;
 DO $$BEGIN PERFORM %s; EXCEPTION WHEN lock_not_available OR query_canceled THEN END$$;
 %s`)
 
-// waitKeySQL calls the type's input function, because a cast from text can be redefined.
-var waitKeySQL = qualify(`@int8in(@textout(@current_setting('lockkit.key')))`)
+var waitKeySQL = bigintSQL(settingSQL("lockkit.key"))
 
 func waitSQL(l backend.Lock, d, waited time.Duration) string {
 	op, bits := encode(l, opTry)
-	return fmt.Sprintf(waitFormat, max(0, waited.Milliseconds()), timeoutMillis(d), bits, onLinuxSQL,
+	return fmt.Sprintf(waitFormat, max(0, waited.Milliseconds()), timeoutMillis(d), bits, checkClientSQL(forTx),
 		callOn(fnWaitTx, op, waitKeySQL), singleSQL(op, literalCall(fnTry, l)))
 }
 

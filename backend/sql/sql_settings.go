@@ -58,8 +58,12 @@ func watchClientSQL(lease time.Duration, l lifetime) string {
 	k := keepalivesFor(lease)
 	return l.set("tcp_keepalives_idle", quoted(k.idle)) + ", " +
 		l.set("tcp_keepalives_interval", quoted(k.interval)) + ", " +
-		l.set("tcp_keepalives_count", quoted(k.count)) + ", CASE WHEN " + onLinuxSQL + " THEN " +
-		l.set("client_connection_check_interval", "'500'") + " END"
+		l.set("tcp_keepalives_count", quoted(k.count)) + ", " + checkClientSQL(l)
+}
+
+// checkClientSQL makes the server look at its client during a statement. Not every platform can.
+func checkClientSQL(l lifetime) string {
+	return "CASE WHEN " + onLinuxSQL + " THEN " + l.set("client_connection_check_interval", "'500'") + " END"
 }
 
 var onLinuxSQL = qualify(`@textlike(@version(), '%linux%')`)
