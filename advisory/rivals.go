@@ -18,14 +18,15 @@ func (w *pooledWait) look() (pleaSeen bool) {
 	defer w.uncount()
 	ctx, cancel := context.WithTimeout(w.ctx, contest.StandbyPoll)
 	defer cancel()
-	entries, err := w.locker.inspect(ctx, append(w.keysOf(0, len(w.locks)), w.pleaKey()))
+	plea := w.pleaKey()
+	entries, err := w.locker.inspect(ctx, append(w.keysOf(0, len(w.locks)), plea))
 	if err != nil {
 		return false // and wait as before
 	}
 	// A session that holds several of the keys counts once, as if it held one.
 	holders := make(map[int]bool)
 	entries = slices.DeleteFunc(entries, func(e backend.Entry) bool {
-		if e.Key == w.pleaKey() {
+		if e.Key == plea {
 			pleaSeen = true
 			return true
 		}
