@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/lockkit/lockkit/internal/acquire"
+	"github.com/lockkit/lockkit/internal/detach"
 )
 
 const (
@@ -22,8 +23,9 @@ const (
 // It ends with ctx.Err(), with the result of an fn that returned while still
 // leading, or with an error that no retry cures: a bad request, [ErrClosed],
 // [ErrDeadlock], or [ErrUnsupported] from a database that has never worked. An
-// error from fn stands only if the lock outlives it by a heartbeat, since an
-// outage may reach the work first, and never after [Guard] has reported a loss.
+// outage may reach the work first, so an error from fn stands only if the lock
+// outlives it by a heartbeat, the server still takes connections, and [Guard]
+// has not reported a loss.
 func (l *Locker) Lead(ctx context.Context, r Request, fn func(context.Context) error) error {
 	const op = "Lead"
 	if fn == nil {
@@ -39,7 +41,7 @@ func (l *Locker) Lead(ctx context.Context, r Request, fn func(context.Context) e
 				return ctx.Err()
 			case l.lifetime.Ended():
 				return k.errorAt(0, acquire.ErrLockerClosed)
-			case lost == nil && (result == nil || !k.fenceOf().refused.Load()):
+			case lost == nil && (result == nil || !k.fenceOf().refused.Load() && !l.refusesConnections(ctx)):
 				return result
 			}
 		} else if ctx.Err() == nil && l.incurable(err, &r) {
@@ -69,6 +71,16 @@ func (l *Locker) serveTerm(term context.Context, fn func(context.Context) error)
 		}
 	}
 	return err
+}
+
+// refusesConnections reports a sign of an outage that has yet to reach the locks.
+// No answer is none, since the pool may be full, and nor is a login that no retry cures.
+func (l *Locker) refusesConnections(ctx context.Context) bool {
+	refused, _ := detach.Call(ctx, maxBackoff, func(ctx context.Context) (bool, error) {
+		err := l.backend.Dial(ctx)
+		return err != nil && ctx.Err() == nil && !errors.Is(err, ErrUnsupported) && !errors.Is(err, ErrClosed), nil
+	})
+	return refused
 }
 
 func (l *Locker) incurable(err error, r *Request) bool {

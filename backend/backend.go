@@ -48,6 +48,11 @@ type Backend interface {
 	// in use, and should open no connection unless a failover is suspected.
 	Primary(ctx context.Context) (ServerID, error)
 
+	// Dial makes a new connection, and returns why it could not. A server that
+	// shuts down refuses those first, and may end its sessions seconds apart.
+	// It is called only when a leader's work has failed.
+	Dial(ctx context.Context) error
+
 	// LockConn takes all of locks on the caller's own connection, outside any
 	// transaction, or none of them. The locks are sorted by key and no key
 	// repeats. It reports false when one was busy. Until unlock is called it

@@ -11,7 +11,7 @@ import (
 	"github.com/lockkit/lockkit/backend"
 )
 
-const ruleOnePrimary = "without a failover all sessions name one server, which was not just promoted, and Primary names no other"
+const ruleOnePrimary = "without a failover all sessions name one server, which was not just promoted and takes connections, and Primary names no other"
 
 func failoverCases() []testCase {
 	return append(
@@ -73,6 +73,7 @@ func primaryStays(s *scene) {
 	if id := s.primary(); id != "" {
 		expectEqual(s, "Primary", id, a.Server)
 	}
+	s.must("Dial", s.Backend.Dial(s.ctx))
 }
 
 func primaryMoves(s *scene) {

@@ -59,3 +59,6 @@ func (b *Backend) Primary(ctx context.Context) (backend.ServerID, error) {
 	defer b.mu.Unlock()
 	return b.primary().id, nil
 }
+
+// Dial implements [backend.Backend]. The fake is always up.
+func (b *Backend) Dial(ctx context.Context) error { return ctx.Err() }

@@ -29,6 +29,14 @@ func (b *Backend) Primary(ctx context.Context) (backend.ServerID, error) {
 	})
 }
 
+// Dial implements [backend.Backend].
+func (b *Backend) Dial(ctx context.Context) error {
+	if err := b.validate(); err != nil {
+		return err
+	}
+	return b.pool.Dial(ctx)
+}
+
 func (b *Backend) admit(conn *sql.Conn, s *site) error {
 	if !b.pool.Admit(conn, sqlpool.Sighting{Server: s.id}) {
 		return sqlpool.ErrReplaced

@@ -17,6 +17,9 @@ func (b *Backend) Primary(ctx context.Context) (backend.ServerID, error) {
 	return b.pool.Primary(ctx, b.look)
 }
 
+// Dial implements [backend.Backend].
+func (b *Backend) Dial(ctx context.Context) error { return b.pool.Dial(ctx) }
+
 // look is a [sqlpool.Look].
 func (b *Backend) look(ctx context.Context, pooled *sql.Conn, expected backend.ServerID) (sqlpool.Sighting, error) {
 	if expected != "" {

@@ -124,6 +124,24 @@ func (p *Pool) offer(conn *sql.Conn, before sql.DBStats, try func(*sql.Conn) (Ve
 	return try(conn)
 }
 
+// Dial implements [backend.Backend.Dial]. It keeps the idle connections
+// meanwhile, so that database/sql must open another, and closes one to make room.
+func (p *Pool) Dial(ctx context.Context) error {
+	idle := p.db.Stats().Idle
+	for i := range idle + 1 {
+		conn, err := p.conn(ctx)
+		if err != nil {
+			return err
+		}
+		if i == 0 && idle > 0 {
+			Destroy(conn)
+		}
+		defer conn.Close()
+		defer context.AfterFunc(ctx, func() { _ = conn.Close() })() // a driver's login may ignore ctx
+	}
+	return nil
+}
+
 func (p *Pool) conn(ctx context.Context) (*sql.Conn, error) {
 	conn, err := p.db.Conn(ctx)
 	switch {

@@ -163,6 +163,20 @@ func TestSearchExplainsWhyItGotNoConnection(t *testing.T) {
 	})
 }
 
+func TestDialOpensOneConnectionEvenInAFullPool(t *testing.T) {
+	onRig(t, 3, func(r rig) {
+		r.db.SetMaxOpenConns(3)
+		if err := r.Dial(r.Context()); err != nil {
+			t.Error(err)
+		}
+		r.wantCounts(4, 1)
+		r.server = ""
+		if err := r.Dial(r.Context()); !errors.Is(err, errLogin) || r.db.Stats().InUse != 0 {
+			t.Errorf("Dial = %v with %d connections in use, want the refusal and none", err, r.db.Stats().InUse)
+		}
+	})
+}
+
 func TestOnlyASilenceDiscardsIdleConnections(t *testing.T) {
 	for cause, closes := range map[error]int32{context.Canceled: 0, fmt.Errorf("%w: no answer", backend.ErrLost): 25} {
 		for _, stopFirst := range []bool{false, true} {

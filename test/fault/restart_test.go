@@ -3,12 +3,14 @@ package fault
 import (
 	"context"
 	"database/sql"
+	"errors"
 	"fmt"
 	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/lockkit/lockkit/advisory"
+	"github.com/lockkit/lockkit/test/testenv"
 )
 
 // candidate is a call of Lead whose work is one query over and over, and which returns that query's error.
@@ -46,7 +48,7 @@ func (s *site) awaitTerm(w *candidate, n int32) (err error) {
 	s.eventually("a new term", func() bool {
 		select {
 		case err = <-w.result:
-			err = fmt.Errorf("the call of Lead ended with: %w", err)
+			err = fmt.Errorf("the call of Lead ended in term %d with: %w", w.terms.Load(), err)
 		default:
 		}
 		return err != nil || w.terms.Load() >= n
@@ -94,6 +96,37 @@ func TestLeadOutlivesAnOutageThatReachesItsWorkFirst(t *testing.T) {
 			s.must(s.awaitTerm(w, 2))
 			return true
 		})
+	})
+}
+
+// MariaDB stops listening, and can then take seconds to get from one session to the next.
+func TestLeadOutlivesAShutdownThatIsSlowToReachItsLock(t *testing.T) {
+	t.Parallel()
+	onEachProduct(t, func(s *site) {
+		lockPath, workPath := s.proxy(s.dsn), s.proxy(s.dsn)
+		var refused atomic.Bool
+		c := s.client(lockPath.DSN(), advisory.WithObserver(func(_ context.Context, e advisory.Event) {
+			refused.CompareAndSwap(false, e.Kind == advisory.Failed)
+		}))
+		w := s.leadWithQueries(c, s.open(workPath.DSN()), contested)
+		lockPath.Refuse(true)
+		s.eventually("the work to fail", func() bool {
+			workPath.Reset() // database/sql may retry
+			return len(w.failed) > 0
+		})
+		s.eventually("Lead to end or to campaign", func() bool { return len(w.result) > 0 || refused.Load() || w.terms.Load() > 1 })
+		lockPath.Refuse(false)
+		s.must(s.awaitTerm(w, 2))
+	})
+}
+
+func TestLeadEndsWithAnErrorOfItsOwnWork(t *testing.T) {
+	t.Parallel()
+	onEachProduct(t, func(s *site) {
+		c, errWork := s.clientWithPool(2), errors.New("the work failed")
+		err := c.Lead(s.timeout(testenv.Timeout), key(contested), func(context.Context) error { return errWork })
+		s.wantError("Lead", err, errWork)
+		s.awaitNothingLeft()
 	})
 }
 

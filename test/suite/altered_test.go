@@ -29,6 +29,7 @@ type altered struct {
 	lockConn  func(context.Context, *sql.Conn, []backend.Lock, backend.ConnOptions) (backend.Unlock, bool, error)
 	held      func(context.Context, []keys.Key) (bool, error)
 	primary   func(context.Context) (backend.ServerID, error)
+	dial      func(context.Context) error
 	terminate func(pid int)
 	failover  func() error
 
@@ -55,7 +56,7 @@ func alteredHarness(alter func(*altered)) conformance.Harness {
 		a := &altered{
 			Backend: b, listsEveryKey: true,
 			lease: same[time.Duration], lock: same[backend.Lock], entries: same[[]backend.Entry], origin: same[backend.Origin],
-			lockTx: b.LockTx, guardTx: b.GuardTx, lockConn: b.LockConn, held: b.Held, primary: b.Primary,
+			lockTx: b.LockTx, guardTx: b.GuardTx, lockConn: b.LockConn, held: b.Held, primary: b.Primary, dial: b.Dial,
 			terminate: b.Terminate, failover: f.Failover,
 			limits: backend.Conn.Limits, apply: backend.Conn.Apply, wait: backend.Conn.Wait, interrupt: backend.Conn.Interrupt,
 			inspect: backend.Conn.Inspect, died: backend.Conn.Died, clock: backend.Conn.Clock,
@@ -129,6 +130,8 @@ func (a *altered) LockConn(ctx context.Context, conn *sql.Conn, locks []backend.
 func (a *altered) Traits() (backend.Traits, error) { return a.traits, nil }
 
 func (a *altered) Primary(ctx context.Context) (backend.ServerID, error) { return a.primary(ctx) }
+
+func (a *altered) Dial(ctx context.Context) error { return a.dial(ctx) }
 
 func (a *altered) Held(ctx context.Context, ks []keys.Key) (bool, error) { return a.held(ctx, ks) }
 

@@ -3,6 +3,7 @@ package suite_test
 import (
 	"context"
 	"database/sql"
+	"database/sql/driver"
 	"time"
 
 	"github.com/lockkit/lockkit/backend"
@@ -48,6 +49,9 @@ var failoverFlaws = []flaw{
 	}},
 	{"Primary names a stranger", "primary/stays", "Primary names no other", "a stranger", func(a *altered) {
 		a.primary = func(context.Context) (backend.ServerID, error) { return "a stranger", nil }
+	}},
+	{"Dial always fails", "primary/stays", "takes connections", "bad connection", func(a *altered) {
+		a.dial = func(context.Context) error { return driver.ErrBadConn }
 	}},
 	{"a promotion goes unseen", "failover/Primary", "learn of the promotion", "0001-01-01", neverPromoted},
 	{"Primary knows nothing", "failover/Primary", "Primary names the new server", `it names ""`, neverMoves},

@@ -23,6 +23,7 @@ type Proxy struct {
 	delay      atomic.Int64 // a time.Duration
 	conns      atomic.Int64
 	roundTrips atomic.Int64
+	refusing   atomic.Bool
 
 	mu         sync.Mutex
 	target     endpoint
@@ -64,6 +65,9 @@ func StartProxy(tb testing.TB, dsn string) *Proxy {
 			client, err := listener.AcceptTCP()
 			if err != nil {
 				return
+			}
+			if p.refusing.Load() {
+				abort(client)
 			}
 			number, target, unreset := p.register()
 			p.goroutines.Go(func() {
@@ -114,6 +118,10 @@ func (p *Proxy) Reset() {
 	p.reset()
 	p.unreset, p.reset = context.WithCancel(context.Background())
 }
+
+// Refuse says whether new connections are broken at once, as by a server that
+// has begun to shut down. Open ones work.
+func (p *Proxy) Refuse(refuse bool) { p.refusing.Store(refuse) }
 
 // Silence stops all forwarding and closes nothing. Data and closes are held
 // back in both directions, and new connections are accepted but get no answer.
