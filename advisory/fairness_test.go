@@ -60,6 +60,61 @@ func TestBusyProcessThatLooksSteadyStarvesNobody(t *testing.T) {
 	}
 }
 
+// Its polls are too far apart to meet the moment for which a busy key is left free.
+func TestDistantPollerIsServedDespiteABusyProcess(t *testing.T) {
+	inWorld(t, func(w world) {
+		net := w.network()
+		net.poolSize = 2 // one link, which cannot wait while it holds a lock
+		net.roundTrip.Store(int64(100 * time.Millisecond))
+		locker, other := w.processOn(net), w.process()
+		w.lock(locker, advisory.Name("mine"))
+		w.keepBusy(other, advisory.Name("job"), 20*time.Millisecond)
+		w.keepBusy(other, advisory.Name("job"), 20*time.Millisecond)
+		for range 10 {
+			time.Sleep(5 * time.Second)
+			w.servedWithin(4*time.Second, locker, "job")
+		}
+	})
+}
+
+// A connection that is slow to come looks like a full pooler, where waiters only poll.
+func TestProcessesThatConnectSlowlyDoNotStarveEachOther(t *testing.T) {
+	for _, roundTrip := range []time.Duration{time.Millisecond, 30 * time.Millisecond} {
+		for _, poolSize := range []int{2, 20} {
+			t.Run(fmt.Sprint(roundTrip, " pool=", poolSize), func(t *testing.T) {
+				inWorld(t, func(w world) {
+					longestWait, ends := 4*time.Second+200*roundTrip, time.Now().Add(20*time.Second)
+					var callers sync.WaitGroup
+					for range 2 {
+						net := w.network()
+						net.poolSize, net.connectTime = poolSize, 250*time.Millisecond
+						net.roundTrip.Store(int64(roundTrip))
+						locker := w.processOn(net)
+						for i := range 16 {
+							callers.Go(func() { w.takeUntil(ends, locker, advisory.Name(fmt.Sprint(i/2)).Within(longestWait)) })
+						}
+						time.Sleep(7 * time.Millisecond)
+					}
+					callers.Wait()
+				})
+			})
+		}
+	}
+}
+
+func (w world) takeUntil(ends time.Time, locker *advisory.Locker, r advisory.Request) {
+	for time.Now().Before(ends) {
+		err := locker.Do(w.ctx, r, func(context.Context) error {
+			time.Sleep(20 * time.Millisecond)
+			return nil
+		})
+		if err != nil {
+			w.Error(err)
+			return
+		}
+	}
+}
+
 // lead returns when locker leads role, which it does until the test ends.
 func (w world) lead(locker *advisory.Locker, role string) {
 	leading := make(chan struct{})

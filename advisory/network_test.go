@@ -55,6 +55,13 @@ func (n *network) Connect(ctx context.Context, lease time.Duration) (backend.Con
 	return &distantConn{conn, n, n.era.Load()}, err
 }
 
+// Origin counts the time to connect as time in a pooler's queue.
+func (c *distantConn) Origin() backend.Origin {
+	origin := c.Conn.Origin()
+	origin.Queued = c.network.connectTime
+	return origin
+}
+
 var errRefused = errors.New("connection refused")
 
 type distantConn struct {
@@ -104,6 +111,12 @@ func (c *distantConn) Inspect(ks []keys.Key) ([]backend.Entry, error) {
 	c.travel()
 	defer c.travel()
 	return c.Conn.Inspect(ks)
+}
+
+func (c *distantConn) Died(rivals []backend.Entry) ([]int, error) {
+	c.travel()
+	defer c.travel()
+	return c.Conn.Died(rivals)
 }
 
 func TestRoundTripsLongerThanAHeartbeatLeaveRoomForWork(t *testing.T) {

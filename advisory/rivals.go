@@ -27,7 +27,7 @@ func (w *pooledWait) look() (pleaSeen bool) {
 	holders := make(map[int]bool)
 	entries = slices.DeleteFunc(entries, func(e backend.Entry) bool {
 		if e.Key == plea {
-			pleaSeen = true
+			pleaSeen = pleaSeen || e.Mode == Shared
 			return true
 		}
 		repeat := e.Granted && holders[e.PID]
@@ -45,7 +45,7 @@ func (w *pooledWait) pleaKey() keys.Key { return sidekey.Plea(w.locks[w.gate()].
 // a connection, which a small pool cannot spare.
 func (w *pooledWait) plead() {
 	if now := w.elapsed(); now >= w.contest.Looked()+contest.StandbyPoll && w.poolSize() >= poolShare {
-		w.setPlea(w.contest.Plead(w.look(), true, now))
+		w.setPlea(w.contest.Plead(w.look(), contest.Means{CannotQueue: true}, now))
 	}
 }
 

@@ -40,6 +40,9 @@ const (
 	// StandbyPoll is the pause of a standby, and of a waiter that lets another go first.
 	StandbyPoll = 250 * time.Millisecond
 
+	// pollsFail is how long polls are given to find a key free.
+	pollsFail = 500 * time.Millisecond
+
 	// PoolerFull is a delay on the way to the server that shows a pooler to be full.
 	PoolerFull = 200 * time.Millisecond
 	// While polls queue for longer than congested, the pause between them grows, up to maxBackoff.
@@ -67,12 +70,15 @@ type Contest struct {
 	doublings int
 	unserved  bool // a whole slice has passed since the last look
 
+	// outside is since when the waiter has not been in the server's queue.
+	outside time.Duration
+
 	backoff time.Duration // the least pause between polls
 	plea    plea
 }
 
 // New returns the Contest of a wait that begins now.
-func New(now time.Duration) *Contest { return &Contest{began: now} }
+func New(now time.Duration) *Contest { return &Contest{began: now, outside: now} }
 
 // Waited returns how long the wait has lasted.
 func (c *Contest) Waited(now time.Duration) time.Duration { return now - c.began }
@@ -133,6 +139,9 @@ func (c *Contest) Look(entries []backend.Entry, now time.Duration) {
 	if c.lively && (c.unserved || c.doublings == 0) {
 		c.doublings = min(c.doublings+1, 16)
 	}
+	if c.unserved {
+		c.outside = now
+	}
 	c.holders, c.looked, c.unserved = digest, now, false
 }
 
@@ -182,6 +191,15 @@ func (c *Contest) Polled(queued time.Duration) {
 	} else {
 		c.backoff = c.backoff * 3 / 4
 	}
+}
+
+// Uncongested ends the effect of [Contest.Polled].
+func (c *Contest) Uncongested() { c.backoff = 0 }
+
+// Overdue reports whether polling has failed for so long that the waiter should
+// join the server's queue even through a full pooler.
+func (c *Contest) Overdue(now time.Duration) bool {
+	return now-c.outside >= pollsFail && c.queued < crowd/2
 }
 
 // BacksOff reports whether polls have been slowed by congestion.

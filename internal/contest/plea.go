@@ -6,6 +6,9 @@ import "time"
 // leave it free, and nor do readers that overlap. So a waiter with no connection
 // to queue on would never get it. Such a waiter puts up a plea. Until it has
 // won, waiters that see the plea only poll, and late readers yield.
+//
+// A process that keeps retaking a key does leave it free, but too briefly for a
+// slow poller. That one pleads too, and the key is left free until it has won.
 const (
 	// pleadAfter is how often a waiter first lets the key pass through the queue.
 	pleadAfter = 1
@@ -16,18 +19,28 @@ const (
 )
 
 type plea struct {
-	mine, theirs bool
-	passedOver   int // changes of holder, with others in the queue
+	up, theirs bool
+	passed     bool // which keeps it up even at the cost of a connection
+	passedOver int  // changes of holder, with others in the queue
+}
+
+// Means are what a waiter's process can do for it.
+type Means struct {
+	// CannotQueue says that it has no connection on which to stay in the queue.
+	CannotQueue bool
+	// Pinned says that it keeps a connection anyway, so that a plea takes none.
+	Pinned bool
 }
 
 // Plead follows a look, and reports whether this waiter's plea should be up.
-// seen says that some plea is, and cannotQueue that the waiter has no connection on
-// which to stay in the queue.
-func (c *Contest) Plead(seen, cannotQueue bool, now time.Duration) bool {
+// seen says that some plea is.
+func (c *Contest) Plead(seen bool, means Means, now time.Duration) bool {
 	p := &c.plea
-	p.theirs = seen && !p.mine
+	p.theirs = seen && !p.up
 	passed := p.passedOver >= pleadAfter && c.queued > 0 || c.shared && c.Waited(now) >= StandbyPoll
-	p.mine = p.mine || cannotQueue && passed && c.Queues(false)
-	p.mine = p.mine && p.passedOver < pleadAfter+maxUnheeded && (c.shared || now-c.changed < pleaLasts)
-	return p.mine
+	p.passed = p.passed || means.CannotQueue && passed && c.Queues(false)
+	missed := means.Pinned && now-c.outside >= pollsFail
+	p.up = (p.passed || missed) && p.passedOver < pleadAfter+maxUnheeded && (c.shared || now-c.changed < pleaLasts)
+	p.passed, p.theirs = p.passed && p.up, p.theirs && !p.up
+	return p.up
 }

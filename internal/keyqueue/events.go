@@ -79,8 +79,12 @@ func (q *Queue) refuseTries(mode backend.Mode, asked uint64) {
 	q.waiters.refuseWhile(func(c *Claim) bool { return !c.waits() && c.Mode == mode && c.seq < asked }, backend.ErrBusy)
 }
 
-func (q *Queue) schedulePoll(now time.Duration) {
-	q.poll = q.contest.NextPoll(now, q.waiters.loud == 0)
+func (q *Queue) schedulePoll(now time.Duration) { q.poll = q.contest.NextPoll(now, q.Quiet()) }
+
+// Uncongested records that polls no longer queue at a pooler.
+func (q *Queue) Uncongested(now time.Duration) {
+	q.contest.Uncongested()
+	q.schedulePoll(now)
 }
 
 // Failed records that a try or a wait ended with an error, on a session that lives.

@@ -98,6 +98,9 @@ func (q *Queue) Holders() iter.Seq[*Claim] {
 // Contest returns the wait for other sessions, or nil if there is none.
 func (q *Queue) Contest() *contest.Contest { return q.contest }
 
+// Quiet reports whether only standbys wait.
+func (q *Queue) Quiet() bool { return q.waiters.loud == 0 }
+
 // Obstacle returns the error for a claim that stops waiting now.
 func (q *Queue) Obstacle(now time.Duration) error {
 	if q.phase == Absent && now < q.barredUntil {

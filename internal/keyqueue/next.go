@@ -27,6 +27,8 @@ const (
 	Look
 	// Wait joins the server's queue, if a session can be spared. Call [Queue.Waiting].
 	Wait
+	// Listen finds out, while the key rests, whether a plea is up. If so, call [Queue.Yield].
+	Listen
 	// Interrupt ends the wait in progress.
 	Interrupt
 	// Release frees the key. Call [Queue.Freeing].
@@ -74,7 +76,7 @@ func (q *Queue) seek(now time.Duration) (Want, time.Duration) {
 	case barred:
 		return Nothing, q.barredUntil
 	case q.rests(now):
-		return Nothing, q.turn.restEnds()
+		return Listen, q.turn.restEnds()
 	case !q.denied || !q.headWaitsOn():
 		return Try, 0
 	case q.mustLook:
@@ -84,7 +86,7 @@ func (q *Queue) seek(now time.Duration) (Want, time.Duration) {
 	switch {
 	case now >= q.poll:
 		return Try, 0
-	case q.contest.Queues(q.waiters.loud == 0):
+	case q.contest.Queues(q.Quiet()):
 		return Wait, q.poll
 	}
 	return Nothing, q.poll

@@ -75,7 +75,7 @@ func (p *player) step(event []string) string {
 	p.changes = nil
 	p.do(event[0], event[1:])
 	want, _ := p.Next(p.now, !p.untrusted)
-	wanted := [...]string{"nothing", "try", "look", "wait", "interrupt", "release", "unused"}[want]
+	wanted := [...]string{"nothing", "try", "look", "wait", "listen", "interrupt", "release", "unused"}[want]
 	slices.Sort(p.changes)
 	return strings.Join(append([]string{wanted}, p.changes...), ", ")
 }
@@ -116,6 +116,8 @@ func (p *player) do(verb string, args []string) {
 		}
 	case "freed":
 		p.Freed(p.now)
+	case "yield":
+		p.Yield(p.now)
 	case "won":
 		p.Won(p.now)
 	case "won-from-the-dead":

@@ -56,7 +56,7 @@ func (m *Mux) consistent(k *key) bool {
 			return false
 		}
 	}
-	if absent := k.Phase() == keyqueue.Absent; absent != (k.on == nil) || !absent && (!k.reserved || k.on.keys[k.onIndex] != k) {
+	if absent := k.Phase() == keyqueue.Absent; absent != (k.on == nil) || !absent && (!k.reserved && !k.forPleas || k.on.keys[k.onIndex] != k) {
 		return false
 	}
 	switch k.want {
@@ -68,6 +68,8 @@ func (m *Mux) consistent(k *key) bool {
 		return slices.Contains(k.on.releases.keys, k)
 	case keyqueue.Wait:
 		return k.line != nil && k.alarm != 0
+	case keyqueue.Listen:
+		return k.listening != nil && k.alarm != 0
 	case keyqueue.Unused:
 		return k.aside
 	case keyqueue.Nothing:

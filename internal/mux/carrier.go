@@ -162,6 +162,9 @@ func (c *carrier) Tick(now time.Duration) time.Duration {
 	p := c.pool
 	p.crowded = 0
 	p.refreshBudget()
+	if c.HoldsLocks() {
+		p.table.uncongest(now) // polls go on this link, which has its place at the pooler
+	}
 	p.dispatch(now)
 	return min(c.receipts.failOverdue(p.fleet, now), c.batch.receipts.failOverdue(p.fleet, now))
 }

@@ -1,9 +1,11 @@
 package mux
 
 import (
+	"slices"
 	"time"
 
 	"github.com/lockkit/lockkit/backend"
+	"github.com/lockkit/lockkit/internal/contest"
 	"github.com/lockkit/lockkit/internal/keyqueue"
 	"github.com/lockkit/lockkit/internal/link"
 	"github.com/lockkit/lockkit/internal/sidekey"
@@ -54,16 +56,18 @@ func (c *carrier) runLook(now time.Duration) (woken int) {
 		return 0
 	}
 	now = c.end()
-	for _, k := range c.looking {
-		seen := pleas && len(byKey[sidekey.Plea(k.id)]) > 0
+	pinned := c.pool.pinned(now)
+	for i, k := range c.looking {
+		seen := pleas && slices.ContainsFunc(byKey[ids[len(c.looking)+i]], isPlea)
 		if err != nil {
 			k.LookFailed(err, 0)
 		} else {
 			k.Mourn(deaths.Among(departed(k)))
 			k.Looked(byKey[k.id], seen, now)
 		}
-		if contest := k.Contest(); contest != nil && err == nil && k.Phase() == keyqueue.Absent {
-			t.setPlea(k, contest.Plead(seen, pleas && c.pool.cannotQueue(now), now), now)
+		if k.Contest() != nil && err == nil && k.Phase() == keyqueue.Absent {
+			means := contest.Means{CannotQueue: pleas && c.pool.cannotQueue(now), Pinned: pinned && !k.Quiet()}
+			t.setPlea(k, k.Contest().Plead(seen, means, now), now)
 		}
 		t.advance(k, now)
 	}
@@ -80,9 +84,11 @@ func (c *carrier) runWait(now time.Duration) (woken int) {
 		p.table.advance(k, c.end())
 		return 0
 	}
-	contest, slice := k.Contest(), loneSlice
-	if p.budget > 1 {
-		slice = contest.Slice(p.fleet.Slice())
+	rivalry, slice := k.Contest(), p.fleet.Slice()
+	if p.budget == 1 {
+		slice = min(slice, max(loneSlice, c.Origin().Queued))
+	} else if !p.manners.polite(now) {
+		slice = rivalry.Slice(slice)
 	}
 	c.load(k)
 	k.Waiting()
@@ -90,12 +96,12 @@ func (c *carrier) runWait(now time.Duration) (woken int) {
 	p.table.advance(k, now)
 	c.begin(waitJob, now)
 
-	won, err := c.Wait(k.lock(), slice, contest.Waited(now))
+	won, err := c.Wait(k.lock(), slice, rivalry.Waited(now))
 	var deaths link.Deaths
 	if won {
-		deaths = c.Deaths(contest.Rivals())
+		deaths = c.Deaths(rivalry.Rivals())
 	}
-	if c.Ready() {
+	if p.manners.waited(won, p.fleet.Now()); c.Ready() {
 		c.answerKey(k, won, deaths, err, c.end())
 	}
 	return 2 // enough to yield, so that a winner goes before the heartbeat that follows

@@ -2,14 +2,12 @@ package mux
 
 import (
 	"errors"
-	"math/rand/v2"
 	"runtime"
 	"slices"
 	"time"
 
 	"github.com/lockkit/lockkit/backend"
 	"github.com/lockkit/lockkit/internal/acquire"
-	"github.com/lockkit/lockkit/internal/contest"
 	"github.com/lockkit/lockkit/internal/detach"
 	"github.com/lockkit/lockkit/internal/link"
 )
@@ -30,7 +28,8 @@ type pool struct {
 	roundTrip  time.Duration // the shortest seen
 	crowded    int           // see spreadAfter
 
-	politeUntil  time.Duration // see politeFor
+	manners      manners
+	pinnedUntil  time.Duration // see pinned
 	failingSince time.Duration // when connecting began to fail, or zero
 	openAfter    time.Duration // no extra link before this, since one just failed
 }
@@ -80,11 +79,13 @@ func (p *pool) waiters() (n int) {
 // nextWait returns the key that a free carrier should wait for, or nil. One
 // carrier stays out of the server's queues to take tries, if there are two.
 func (p *pool) nextWait(now time.Duration) *key {
-	if p.table.waits.len() == 0 || now < p.politeUntil || p.waiters() >= max(1, p.budget-1) {
+	if p.table.waits.len() == 0 || p.waiters() >= p.manners.waiters(max(1, p.budget-1), now) {
 		return nil
 	}
 	for k := range p.table.waits.ready {
-		return k
+		if !p.manners.polite(now) || k.Contest().Overdue(now) {
+			return k
+		}
 	}
 	return nil
 }
@@ -171,9 +172,7 @@ func (p *pool) grow(now time.Duration) {
 
 func (p *pool) connected(origin backend.Origin, now time.Duration) {
 	p.failingSince = 0
-	if origin.Queued > contest.PoolerFull {
-		p.politeUntil = now + politeFor + rand.N(politeFor)
-	}
+	p.manners.connected(origin.Queued, now)
 }
 
 // connectFailed fails the work that c was opened for, unless another carrier can do it.

@@ -2,6 +2,7 @@ package mux
 
 import (
 	"container/list"
+	"slices"
 	"time"
 
 	"github.com/lockkit/lockkit/backend"
@@ -25,6 +26,8 @@ type key struct {
 	alarm      time.Duration // or zero
 	alarmIndex int
 	plea       *claim // or nil
+	listening  *claim // or nil
+	forPleas   bool   // the key of another's pleas
 	aside      bool   // in table.aside
 	reserved   bool   // counted in the quota
 
@@ -51,6 +54,7 @@ type table struct {
 	// unlisted gives each claim a key of its own, for a stub that grants everything.
 	unlisted bool
 	aside    []*key // those that have been unused since the last sweep
+	pleas    int    // the keys that have one
 
 	tries, looks workList
 	waits        waitLine
@@ -112,6 +116,9 @@ func (t *table) advance(k *key, now time.Duration) {
 	if k.on != nil && k.Phase() == keyqueue.Absent {
 		k.on.unload(k)
 	}
+	if k.listening != nil && now >= k.alarm {
+		k.heed(now)
+	}
 	var wake time.Duration
 	k.want, wake = k.Next(now, k.on != nil && k.on.Trusted(now))
 	t.alarms.set(t, k, wake, now)
@@ -120,6 +127,9 @@ func (t *table) advance(k *key, now time.Duration) {
 	}
 	if k.plea != nil && k.Contest() == nil {
 		t.setPlea(k, false, now)
+	}
+	if k.listening != nil || k.want == keyqueue.Listen {
+		t.listen(k, now)
 	}
 	news := t.waits.update(k)
 	switch k.want {
@@ -134,10 +144,20 @@ func (t *table) advance(k *key, now time.Duration) {
 		k.on.CutShort(true)
 	case keyqueue.Unused:
 		t.setAside(k, now)
-	case keyqueue.Wait, keyqueue.Nothing:
+	case keyqueue.Wait, keyqueue.Listen, keyqueue.Nothing:
 	}
 	if news {
 		t.dispatch(now)
+	}
+}
+
+// uncongest ends the back-off of every key's polls.
+func (t *table) uncongest(now time.Duration) {
+	for _, k := range slices.Collect(t.waits.ready) {
+		if k.Contest().BacksOff() {
+			k.Uncongested(now)
+			t.advance(k, now)
+		}
 	}
 }
 
@@ -194,7 +214,7 @@ func (t *table) forget(k *key) {
 func (t *table) reserve(k *key) bool {
 	for c := k.Head(); c != nil && !k.reserved; c = k.Head() {
 		var err error
-		if h, isHold := c.Owner.(*Hold); isHold && h.size == 0 {
+		if h, isHold := c.Owner.(*Hold); k.forPleas || isHold && h.size == 0 {
 			return true
 		} else if isHold {
 			err = t.fleet.Quota.Fits(h.size)

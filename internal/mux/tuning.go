@@ -8,16 +8,20 @@ const (
 	streamCalls  = 16
 	streamWindow = 500 * time.Millisecond
 
-	// A link that took over contest.PoolerFull to answer its first statement had to
-	// queue for a pooler. Waiters then only poll, for between one and two politeFor.
-	politeFor = 4 * time.Second
+	// A process is polite for between one and two politeFor; see manners. Its pause
+	// after a wait in vain doubles between these bounds.
+	politeFor                      = 4 * time.Second
+	minPolitePause, maxPolitePause = 500 * time.Millisecond, 30 * time.Second
 
-	// loneSlice is the wait of a Mux's only link, which new work must sit out.
+	// loneSlice is the wait of a Mux's only link, which new work must sit out. It
+	// is as long as the link took to connect, if that was longer.
 	loneSlice = 20 * time.Millisecond
 
 	// A look at more keys than maxPleaLooks leaves out their pleas. With so
 	// many, no key has the same processes in its queue for long.
 	maxPleaLooks = 64
+	// maxPleas keeps pleas within a connection's share of the server's lock table.
+	maxPleas = 32
 
 	// Up to maxAside unused keys are kept, for at most sweepEvery.
 	maxAside   = 4096

@@ -21,7 +21,7 @@ func liveBytes() int {
 }
 
 // burstOnSlot sends callers at a full Slot, all at once, from a Locker whose
-// other lock has the shortest lease. It returns the bytes that each took while it waited.
+// other lock has a short lease. It returns the bytes that each took while it waited.
 func (s *site) burstOnSlot(size, callers int) (bytesEach int) {
 	rival := s.client(s.dsn)
 	var taken []*advisory.Lock
@@ -31,7 +31,7 @@ func (s *site) burstOnSlot(size, callers int) (bytesEach int) {
 		taken = append(taken, lock)
 	}
 	var waiting waitCount
-	c := s.client(s.dsn, advisory.WithLease(time.Second), waiting.option())
+	c := s.client(s.dsn, withShortLease, waiting.option())
 	unrelated := s.take(c, viaLock, key(bystander))
 
 	var burst errgroup.Group

@@ -166,11 +166,10 @@ func (s *site) wantNoStarvation(st style, poolSize, busyKeys int) {
 	})
 }
 
+// It is not parallel, because it keeps a core busy.
 func TestLoadOfBusyKeysStarvesNoProcess(t *testing.T) {
-	t.Parallel()
 	for _, poolSize := range []int{2, 3, 20} {
 		t.Run(fmt.Sprint("pool=", poolSize), func(t *testing.T) {
-			t.Parallel()
 			inEachStyle(t, []style{viaDo, viaDoTx}, func(s *site, st style) { s.wantNoStarvation(st, poolSize, 8**scale) })
 		})
 	}
