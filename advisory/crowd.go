@@ -16,12 +16,25 @@ type crowding struct {
 	// quickest is the least time that an attempt has spent outside its wait.
 	// That much may be travel.
 	quickest time.Duration
+	// overdue is when polls will have failed for as long again as the call had waited before.
+	overdue time.Duration
+	// insists says that the next slice is to be waited out, however long it queues.
+	insists bool
+}
+
+// tolerance returns the next slice's ask.reachWithin.
+func (c *crowding) tolerance() time.Duration {
+	if c.insists {
+		c.insists = false
+		return 0
+	}
+	return c.quickest + contest.PoolerFull
 }
 
 // timedAttempt is attempt for a call that is waiting. It returns how long the attempt queued at a pooler.
 func (w *pooledWait) timedAttempt(a ask) (granted bool, queued time.Duration, err error) {
 	began, waitsBefore := time.Now(), w.waitsForOwnPool()
-	granted, err = w.attempt(a)
+	granted, err = w.attempt(&a)
 	overhead := time.Since(began) - a.wait
 	if granted || overhead <= 0 || w.waitsForOwnPool() != waitsBefore {
 		return granted, 0, err
@@ -31,8 +44,16 @@ func (w *pooledWait) timedAttempt(a ask) (granted bool, queued time.Duration, er
 	if c.quickest == 0 || overhead < c.quickest {
 		c.quickest = overhead
 	}
-	c.seen = c.seen || queued > contest.PoolerFull
+	if queued > contest.PoolerFull {
+		w.pollFromNow()
+	}
 	return false, queued, err
+}
+
+func (w *pooledWait) pollFromNow() {
+	if c := &w.crowding; !c.seen {
+		c.seen, c.overdue = true, 2*w.elapsed()
+	}
 }
 
 func (w *pooledWait) waitsForOwnPool() int64 {
@@ -43,7 +64,8 @@ func (w *pooledWait) waitsForOwnPool() int64 {
 }
 
 // pollInCrowd is a pause and a try. The call may wait on the server again once
-// neither the pooler nor the key has a long queue.
+// neither the pooler nor the key has a long queue. A slow machine looks like a
+// full pooler, and polls alone can starve, so now and then only the key counts.
 func (w *pooledWait) pollInCrowd() (granted bool, err error) {
 	if err := w.pause(0); err != nil {
 		return false, err
@@ -53,9 +75,15 @@ func (w *pooledWait) pollInCrowd() (granted bool, err error) {
 		return granted, err
 	}
 	w.contest.Polled(queued)
-	if now := w.elapsed(); !w.contest.BacksOff() && now >= w.contest.Looked()+contest.StandbyPoll {
-		w.look()
-		w.crowding.seen = w.contest.Looked() >= now && !w.contest.Queues(false)
+	now, c := w.elapsed(), &w.crowding
+	overdue := now >= c.overdue
+	if overdue {
+		c.overdue = 2 * now
+	}
+	if overdue || !w.contest.BacksOff() && now >= w.contest.Looked()+contest.StandbyPoll {
+		if w.look(); w.contest.Looked() >= now && w.contest.ShortQueue() {
+			c.seen, c.insists = false, overdue
+		}
 	}
 	return false, nil
 }

@@ -102,6 +102,34 @@ func TestProcessesThatConnectSlowlyDoNotStarveEachOther(t *testing.T) {
 	}
 }
 
+// The same holds for a transaction that is slow to reach the server, and busy transactions never leave a key free.
+func TestSlowTransactionIsServedDespiteBusyOnes(t *testing.T) {
+	inWorld(t, func(w world) {
+		net, db, job := w.network(), w.fake.OpenDB(nil), advisory.Name("job")
+		defer db.Close()
+		slow, busy := w.processOn(net), w.process()
+		time.AfterFunc(3*time.Second, w.fake.Name("job").Hold())
+		ctx, stop := context.WithCancel(w.ctx)
+		var callers sync.WaitGroup
+		for range 2 {
+			callers.Go(func() {
+				for ctx.Err() == nil {
+					_ = around(ctx, busy, db, "DoTx", job, func(context.Context) error {
+						time.Sleep(20 * time.Millisecond)
+						return nil
+					})
+				}
+			})
+		}
+		net.txStall.Store(int64(time.Millisecond))
+		time.AfterFunc(700*time.Millisecond, func() { net.txStall.Store(int64(300 * time.Millisecond)) })
+		err := around(w.ctx, slow, db, "DoTx", job.Within(15*time.Second), nothing)
+		stop()
+		callers.Wait()
+		w.must(err)
+	})
+}
+
 func (w world) takeUntil(ends time.Time, locker *advisory.Locker, r advisory.Request) {
 	for time.Now().Before(ends) {
 		err := locker.Do(w.ctx, r, func(context.Context) error {

@@ -2,6 +2,7 @@ package advisory_test
 
 import (
 	"context"
+	"database/sql"
 	"errors"
 	"fmt"
 	"slices"
@@ -312,4 +313,35 @@ func TestReadersThatWaitForSomethingElseAreNoDeadlock(t *testing.T) {
 			w.must(<-first)
 		})
 	}
+}
+
+// fillingPooler has room for the first transaction, and keeps each later one for a second.
+type fillingPooler struct {
+	advisory.Beginner
+	queue time.Duration
+}
+
+func (p *fillingPooler) BeginTx(ctx context.Context, opts *sql.TxOptions) (*sql.Tx, error) {
+	time.Sleep(p.queue + time.Millisecond)
+	p.queue = time.Second
+	return p.Beginner.BeginTx(ctx, opts)
+}
+
+func TestTransactionThatQueuedAtAPoolerSeldomWaitsThere(t *testing.T) {
+	inWorld(t, func(w world) {
+		net, db := w.network(), w.fake.OpenDB(nil)
+		defer db.Close()
+		locker, release := w.processOn(net), w.fake.Name("job").Hold()
+		done := start(func() error {
+			return locker.DoTx(w.ctx, &fillingPooler{Beginner: db}, advisory.Name("job"), func(context.Context, *sql.Tx) error { return nil })
+		})
+		time.Sleep(2 * time.Second)
+		early := net.txWaits.Load()
+		time.Sleep(time.Minute)
+		if late := net.txWaits.Load(); early != 0 || late == 0 || late > 6 {
+			w.Errorf("it waited on the server %d times at first and %d in a minute, want never and a few", early, late)
+		}
+		release()
+		w.must(<-done)
+	})
 }

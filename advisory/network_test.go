@@ -25,9 +25,11 @@ type network struct {
 	poolSize                int
 	roundTrip               atomic.Int64
 	batchStall              atomic.Int64 // delays batches, and not heartbeats
+	txStall                 atomic.Int64 // delays transaction locks on their way
 	connectTime             time.Duration
 	refusing                atomic.Bool
 	connects, open, batches atomic.Int32
+	txWaits                 atomic.Int32
 	poolFull                atomic.Bool
 	era                     atomic.Int32 // connections of an earlier one are silent
 	ended                   <-chan struct{}
@@ -230,4 +232,11 @@ func TestCallersThatAreWokenTogetherShareARoundTrip(t *testing.T) {
 func (n *network) LockConn(ctx context.Context, conn *sql.Conn, locks []backend.Lock, opts backend.ConnOptions) (backend.Unlock, bool, error) {
 	opts.Wait = 0
 	return n.Backend.LockConn(ctx, conn, locks, opts)
+}
+
+func (n *network) LockTx(ctx context.Context, tx backend.Tx, locks []backend.Lock, opts backend.TxOptions) (bool, error) {
+	if time.Sleep(time.Duration(n.txStall.Load())); opts.Wait > 0 {
+		n.txWaits.Add(1)
+	}
+	return n.Backend.LockTx(ctx, tx, locks, opts)
 }

@@ -199,8 +199,11 @@ func (c *Contest) Uncongested() { c.backoff = 0 }
 // Overdue reports whether polling has failed for so long that the waiter should
 // join the server's queue even through a full pooler.
 func (c *Contest) Overdue(now time.Duration) bool {
-	return now-c.outside >= pollsFail && c.queued < crowd/2
+	return now-c.outside >= pollsFail && c.ShortQueue()
 }
+
+// ShortQueue reports whether so few wait on the server that a full pooler can bear one more.
+func (c *Contest) ShortQueue() bool { return c.queued < crowd/2 }
 
 // BacksOff reports whether polls have been slowed by congestion.
 func (c *Contest) BacksOff() bool { return c.backoff > crowdPoll }
