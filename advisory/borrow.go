@@ -40,8 +40,8 @@ type borrowers struct {
 
 // borrower asks for a call's locks on a connection of the application's.
 type borrower interface {
-	// attempt keeps nothing unless it reports true. It clears a.wait if it only tried.
-	attempt(ctx context.Context, a *ask) (granted bool, err error)
+	// attempt keeps nothing unless it reports true.
+	attempt(ctx context.Context, a ask) (granted bool, err error)
 }
 
 // ask is the terms of one attempt. The zero value only tries.
@@ -49,9 +49,9 @@ type ask struct {
 	// wait bounds it, and waited is how long the call has waited before.
 	wait, waited time.Duration
 	brief        bool // see backend.TxOptions
-	// An attempt that takes longer than reachWithin, unless that is zero, to
-	// reach the server has queued at a pooler. It only tries.
-	reachWithin time.Duration
+	// mustTry, unless nil, is asked once the attempt has reached the server. If
+	// it reports true, the attempt does not wait.
+	mustTry func() bool
 }
 
 // pooledWait is one call's way through the turnstiles.
@@ -82,7 +82,7 @@ func (c *call) borrow(ctx context.Context, b borrower, db Beginner) (leave func(
 	}()
 	// A reader need not queue behind readers, and only the server knows of any writer.
 	if c.wait == 0 || w.reads() {
-		if granted, err = w.attempt(&ask{}); granted || err != nil {
+		if granted, err = w.attempt(ask{}); granted || err != nil {
 			return func() {}, err
 		}
 	}
@@ -123,12 +123,14 @@ func (w *pooledWait) wait() (granted bool, err error) {
 		}
 		left := w.left()
 		if left <= 0 { // whatever was in the way here may have gone
-			return w.attempt(&ask{})
+			return w.attempt(ask{})
 		}
 		if try && (w.turn == nil || w.turn.Position().First) {
-			if granted, _, err = w.timedAttempt(ask{}); granted || err != nil {
+			began := w.elapsed()
+			if granted, err = w.attempt(ask{}); granted || err != nil {
 				return granted, err
 			}
+			w.crowding.quickest = w.elapsed() - began
 		}
 		w.announce()
 		if granted, err = w.oneRound(); granted || err != nil {
@@ -195,13 +197,13 @@ func (w *pooledWait) oneRound() (granted bool, err error) {
 		if err := w.pause(seat.Line); err != nil || w.seat.Position().Admitted {
 			return false, err
 		}
-		return w.attempt(&ask{})
+		return w.attempt(ask{})
 	}
 	whole := w.contest.Slice(w.locker.mux.Slice())
 	slice, last := beforeDeadline(w.ctx, min(w.left(), whole))
 	brief := slice == whole && w.turn != nil && w.turn.Position().Brisk
 	began := time.Now()
-	granted, queued, err := w.timedAttempt(ask{wait: max(0, slice), waited: time.Since(w.since), brief: brief, reachWithin: w.crowding.tolerance()})
+	granted, queued, err := w.timedAttempt(ask{wait: max(0, slice), waited: time.Since(w.since), brief: brief})
 	w.leaveSeat()
 	switch {
 	case granted || err != nil || w.left() <= 0:
@@ -243,7 +245,7 @@ func (w *pooledWait) poolSize() int {
 
 // attempt repeats while it meets dead connections in the pool. database/sql
 // does that only for some calls and some drivers.
-func (w *pooledWait) attempt(a *ask) (granted bool, err error) {
+func (w *pooledWait) attempt(a ask) (granted bool, err error) {
 	granted, err = w.borrower.attempt(w.ctx, a)
 	if pool, ok := w.db.(connSource); ok && errors.Is(err, driver.ErrBadConn) {
 		for stale := pool.Stats().Idle + 1; stale > 0 && errors.Is(err, driver.ErrBadConn); stale-- {

@@ -92,7 +92,7 @@ type connHolder struct {
 }
 
 // attempt implements [borrower].
-func (h *connHolder) attempt(ctx context.Context, a *ask) (granted bool, err error) {
+func (h *connHolder) attempt(ctx context.Context, a ask) (granted bool, err error) {
 	l := h.locker
 	if h.source != nil {
 		if h.conn, err = l.conn(ctx, h.source); err != nil {

@@ -22,24 +22,24 @@ type crowding struct {
 	insists bool
 }
 
-// tolerance returns the next slice's ask.reachWithin.
-func (c *crowding) tolerance() time.Duration {
-	if c.insists {
-		c.insists = false
-		return 0
-	}
-	return c.quickest + contest.PoolerFull
-}
-
 // timedAttempt is attempt for a call that is waiting. It returns how long the attempt queued at a pooler.
 func (w *pooledWait) timedAttempt(a ask) (granted bool, queued time.Duration, err error) {
-	began, waitsBefore := time.Now(), w.waitsForOwnPool()
-	granted, err = w.attempt(&a)
-	overhead := time.Since(began) - a.wait
-	if granted || overhead <= 0 || w.waitsForOwnPool() != waitsBefore {
+	c, began, waitsBefore := &w.crowding, time.Now(), w.waitsForOwnPool()
+	wait := a.wait
+	if wait > 0 && !c.insists {
+		a.mustTry = func() bool {
+			if time.Since(began) > c.quickest+contest.PoolerFull && w.waitsForOwnPool() == waitsBefore {
+				wait = 0
+			}
+			return wait == 0
+		}
+	}
+	c.insists = false
+	granted, err = w.attempt(a)
+	overhead := time.Since(began) - wait
+	if granted || overhead <= 0 || w.waitsForOwnPool() != waitsBefore && wait == a.wait {
 		return granted, 0, err
 	}
-	c := &w.crowding
 	queued = max(0, overhead-c.quickest)
 	if c.quickest == 0 || overhead < c.quickest {
 		c.quickest = overhead
@@ -81,8 +81,9 @@ func (w *pooledWait) pollInCrowd() (granted bool, err error) {
 		c.overdue = 2 * now
 	}
 	if overdue || !w.contest.BacksOff() && now >= w.contest.Looked()+contest.StandbyPoll {
-		if w.look(); w.contest.Looked() >= now && w.contest.ShortQueue() {
-			c.seen, c.insists = false, overdue
+		if w.look(); w.contest.Looked() >= now {
+			c.insists = overdue && w.contest.ShortQueue(now)
+			c.seen = !c.insists && (w.contest.BacksOff() || !w.contest.Queues(false))
 		}
 	}
 	return false, nil

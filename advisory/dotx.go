@@ -136,8 +136,8 @@ func (c *call) enter(b borrower, db Beginner) (leave func(), err error) {
 }
 
 // attempt implements [borrower].
-func (h *txHolder) attempt(ctx context.Context, a *ask) (granted bool, err error) {
-	l, began := h.locker, time.Now()
+func (h *txHolder) attempt(ctx context.Context, a ask) (granted bool, err error) {
+	l := h.locker
 	if h.tx, h.release, err = l.begin(ctx, h.db, &sql.TxOptions{Isolation: sql.LevelReadCommitted}); err != nil {
 		return false, err
 	}
@@ -147,7 +147,7 @@ func (h *txHolder) attempt(ctx context.Context, a *ask) (granted bool, err error
 			h.release()
 		}
 	}()
-	if a.reachWithin > 0 && time.Since(began) > a.reachWithin {
+	if a.mustTry != nil && a.mustTry() {
 		a.wait = 0
 	}
 	if a.wait == 0 && h.ctx.Done() == nil {
@@ -165,7 +165,7 @@ func (h *txHolder) attempt(ctx context.Context, a *ask) (granted bool, err error
 type connTxHolder txHolder
 
 // attempt implements [borrower].
-func (h *connTxHolder) attempt(ctx context.Context, a *ask) (granted bool, err error) {
+func (h *connTxHolder) attempt(ctx context.Context, a ask) (granted bool, err error) {
 	on := connHolder{call: &h.call}
 	switch db := h.db.(type) {
 	case *sql.Conn:

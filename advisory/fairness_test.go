@@ -3,7 +3,6 @@ package advisory_test
 import (
 	"context"
 	"fmt"
-	"sync"
 	"testing"
 	"time"
 
@@ -12,16 +11,7 @@ import (
 
 // keepBusy has a goroutine take r again and again until the test ends.
 func (w world) keepBusy(locker *advisory.Locker, r advisory.Request, hold time.Duration) {
-	var group sync.WaitGroup
-	w.Cleanup(group.Wait)
-	group.Go(func() {
-		for w.ctx.Err() == nil {
-			_ = locker.Do(w.ctx, r, func(context.Context) error {
-				time.Sleep(hold)
-				return nil
-			})
-		}
-	})
+	w.repeat(func() { _ = locker.Do(w.ctx, r, working(hold)) })
 }
 
 func (w world) servedWithin(d time.Duration, locker *advisory.Locker, name string) {
@@ -57,89 +47,6 @@ func TestBusyProcessThatLooksSteadyStarvesNobody(t *testing.T) {
 				w.servedWithin(10*time.Second, locker, "job")
 			})
 		})
-	}
-}
-
-// Its polls are too far apart to meet the moment for which a busy key is left free.
-func TestDistantPollerIsServedDespiteABusyProcess(t *testing.T) {
-	inWorld(t, func(w world) {
-		net := w.network()
-		net.poolSize = 2 // one link, which cannot wait while it holds a lock
-		net.roundTrip.Store(int64(100 * time.Millisecond))
-		locker, other := w.processOn(net), w.process()
-		w.lock(locker, advisory.Name("mine"))
-		w.keepBusy(other, advisory.Name("job"), 20*time.Millisecond)
-		w.keepBusy(other, advisory.Name("job"), 20*time.Millisecond)
-		for range 10 {
-			time.Sleep(5 * time.Second)
-			w.servedWithin(4*time.Second, locker, "job")
-		}
-	})
-}
-
-// A connection that is slow to come looks like a full pooler, where waiters only poll.
-func TestProcessesThatConnectSlowlyDoNotStarveEachOther(t *testing.T) {
-	for _, roundTrip := range []time.Duration{time.Millisecond, 30 * time.Millisecond} {
-		for _, poolSize := range []int{2, 20} {
-			t.Run(fmt.Sprint(roundTrip, " pool=", poolSize), func(t *testing.T) {
-				inWorld(t, func(w world) {
-					longestWait, ends := 4*time.Second+200*roundTrip, time.Now().Add(20*time.Second)
-					var callers sync.WaitGroup
-					for range 2 {
-						net := w.network()
-						net.poolSize, net.connectTime = poolSize, 250*time.Millisecond
-						net.roundTrip.Store(int64(roundTrip))
-						locker := w.processOn(net)
-						for i := range 16 {
-							callers.Go(func() { w.takeUntil(ends, locker, advisory.Name(fmt.Sprint(i/2)).Within(longestWait)) })
-						}
-						time.Sleep(7 * time.Millisecond)
-					}
-					callers.Wait()
-				})
-			})
-		}
-	}
-}
-
-// The same holds for a transaction that is slow to reach the server, and busy transactions never leave a key free.
-func TestSlowTransactionIsServedDespiteBusyOnes(t *testing.T) {
-	inWorld(t, func(w world) {
-		net, db, job := w.network(), w.fake.OpenDB(nil), advisory.Name("job")
-		defer db.Close()
-		slow, busy := w.processOn(net), w.process()
-		time.AfterFunc(3*time.Second, w.fake.Name("job").Hold())
-		ctx, stop := context.WithCancel(w.ctx)
-		var callers sync.WaitGroup
-		for range 2 {
-			callers.Go(func() {
-				for ctx.Err() == nil {
-					_ = around(ctx, busy, db, "DoTx", job, func(context.Context) error {
-						time.Sleep(20 * time.Millisecond)
-						return nil
-					})
-				}
-			})
-		}
-		net.txStall.Store(int64(time.Millisecond))
-		time.AfterFunc(700*time.Millisecond, func() { net.txStall.Store(int64(300 * time.Millisecond)) })
-		err := around(w.ctx, slow, db, "DoTx", job.Within(15*time.Second), nothing)
-		stop()
-		callers.Wait()
-		w.must(err)
-	})
-}
-
-func (w world) takeUntil(ends time.Time, locker *advisory.Locker, r advisory.Request) {
-	for time.Now().Before(ends) {
-		err := locker.Do(w.ctx, r, func(context.Context) error {
-			time.Sleep(20 * time.Millisecond)
-			return nil
-		})
-		if err != nil {
-			w.Error(err)
-			return
-		}
 	}
 }
 

@@ -329,8 +329,7 @@ func (p *fillingPooler) BeginTx(ctx context.Context, opts *sql.TxOptions) (*sql.
 
 func TestTransactionThatQueuedAtAPoolerSeldomWaitsThere(t *testing.T) {
 	inWorld(t, func(w world) {
-		net, db := w.network(), w.fake.OpenDB(nil)
-		defer db.Close()
+		net, db := w.network(), w.db()
 		locker, release := w.processOn(net), w.fake.Name("job").Hold()
 		done := start(func() error {
 			return locker.DoTx(w.ctx, &fillingPooler{Beginner: db}, advisory.Name("job"), func(context.Context, *sql.Tx) error { return nil })

@@ -199,11 +199,14 @@ func (c *Contest) Uncongested() { c.backoff = 0 }
 // Overdue reports whether polling has failed for so long that the waiter should
 // join the server's queue even through a full pooler.
 func (c *Contest) Overdue(now time.Duration) bool {
-	return now-c.outside >= pollsFail && c.ShortQueue()
+	return now-c.outside >= pollsFail && c.ShortQueue(now)
 }
 
-// ShortQueue reports whether so few wait on the server that a full pooler can bear one more.
-func (c *Contest) ShortQueue() bool { return c.queued < crowd/2 }
+// ShortQueue reports whether so few wait on the server that a full pooler can
+// bear one more. The bound grows with the wait, or a few busy processes would keep it out.
+func (c *Contest) ShortQueue(now time.Duration) bool {
+	return c.queued < crowd/2+int(c.Waited(now)/time.Second)
+}
 
 // BacksOff reports whether polls have been slowed by congestion.
 func (c *Contest) BacksOff() bool { return c.backoff > crowdPoll }

@@ -58,6 +58,9 @@ type Claim struct {
 	// Joins marks a reader whose ancestor shares the key. It passes the queue,
 	// where a writer would be waiting for that ancestor.
 	Joins bool
+	// HurryAt, unless zero, is when its deadline comes too near for a rest to
+	// go on. It may be set later.
+	HurryAt time.Duration
 
 	state      State
 	err        error

@@ -75,6 +75,8 @@ func (q *Queue) seek(now time.Duration) (Want, time.Duration) {
 		return Unused, 0
 	case barred:
 		return Nothing, q.barredUntil
+	case q.rests(now) && q.mode == backend.Shared: // readers that rest together would hear each other
+		return Nothing, q.turn.restEnds()
 	case q.rests(now):
 		return Listen, q.turn.restEnds()
 	case !q.denied || !q.headWaitsOn():

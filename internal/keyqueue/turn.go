@@ -70,8 +70,15 @@ func (t *turn) resting(now time.Duration) bool {
 	return t.ends != 0 && t.freed >= t.ends && now < t.restEnds()
 }
 
-// Prolong makes a rest longer.
-func (q *Queue) Prolong(now time.Duration) { q.turn.yields = min(now+Rest, q.turn.freed+maxRest) }
+// Prolong makes a rest longer, unless a claim cannot wait for that.
+func (q *Queue) Prolong(now time.Duration) {
+	for c := q.waiters.head; c != nil; c = c.next {
+		if c.Patience <= Hurried || c.HurryAt != 0 && c.HurryAt <= now+Rest {
+			return
+		}
+	}
+	q.turn.yields = min(now+Rest, q.turn.freed+maxRest)
+}
 
 // Yield records that a plea is up, from a waiter that polls too seldom to meet
 // a rest. The rest goes on, and the next turn is short.

@@ -125,9 +125,12 @@ func (a *acquisition) WaitFor(i int) error { return a.waitAt(i, a.m.fleet.Now())
 
 func (a *acquisition) waitAt(i int, now time.Duration) error {
 	c := a.enqueue(i, a.patience(), now)
-	// Few claims find their key resting, so only those pay for a look at the deadline.
-	if k := c.key; k.alarm != 0 && c.State() == keyqueue.Undecided && c.Patience > keyqueue.Hurried {
-		if deadline, ok := a.ctx.Deadline(); ok && time.Until(deadline) < hurriedWithin {
+	// Only a claim that could meet a rest pays for a look at the deadline.
+	if k := c.key; k.alarm != 0 || c.State() == keyqueue.Blocked {
+		if deadline, ok := a.ctx.Deadline(); ok {
+			c.HurryAt = max(now, now+min(time.Until(deadline), time.Hour)-hurriedWithin)
+		}
+		if c.HurryAt == now && c.State() == keyqueue.Undecided && c.Patience > keyqueue.Hurried {
 			k.Hurry(&c.Claim, keyqueue.Hurried)
 			a.m.table.advance(k, now)
 		}

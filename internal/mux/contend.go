@@ -66,7 +66,9 @@ func (c *carrier) runLook(now time.Duration) (woken int) {
 			k.Looked(byKey[k.id], seen, now)
 		}
 		if k.Contest() != nil && err == nil && k.Phase() == keyqueue.Absent {
-			means := contest.Means{CannotQueue: pleas && c.pool.cannotQueue(now), Pinned: pinned && !k.Quiet()}
+			// A standby is quiet, and readers that see a plea take it for a writer's.
+			insistent := !k.Quiet() && k.Mode() == backend.Exclusive
+			means := contest.Means{CannotQueue: pleas && c.pool.cannotQueue(now), Pinned: pinned && insistent}
 			t.setPlea(k, k.Contest().Plead(seen, means, now), now)
 		}
 		t.advance(k, now)
