@@ -54,17 +54,24 @@ func (c *conn) apply(release, try []backend.Lock, granted []bool) error {
 
 // applyArrays serves a batch of any size with one statement.
 func (c *conn) applyArrays(ctx context.Context, release, try []backend.Lock) error {
-	if c.stmts.batch == nil {
-		stmt, err := c.pooled.PrepareContext(ctx, batchSQL)
+	var first, second string
+	form, sql := batchMixed, batchSQL
+	if c.batch.reset(); plain(release) && plain(try) {
+		form, sql = batchPlain, plainBatchSQL
+		first = c.batch.keyArray(release)
+		second = c.batch.keyArray(try)
+	} else {
+		first, second = c.batch.add(opRelease, release...).add(opTry, try...).arrays()
+	}
+	if c.stmts.batch[form] == nil {
+		stmt, err := c.pooled.PrepareContext(ctx, sql)
 		if err != nil {
 			return err
 		}
-		c.stmts.batch = stmt
+		c.stmts.batch[form] = stmt
 	}
-	c.batch.reset()
-	ops, keys := c.batch.add(opRelease, release...).add(opTry, try...).arrays()
 	var answer string
-	if err := c.stmts.batch.QueryRowContext(ctx, ops, keys).Scan(&answer); err != nil {
+	if err := c.stmts.batch[form].QueryRowContext(ctx, first, second).Scan(&answer); err != nil {
 		return err
 	}
 	if len(answer) != len(c.results) {
@@ -74,4 +81,19 @@ func (c *conn) applyArrays(ctx context.Context, release, try []backend.Lock) err
 		c.results[i] = answer[i] == 't'
 	}
 	return nil
+}
+
+// The forms of the statement that takes arrays.
+const (
+	batchMixed = iota
+	batchPlain
+	batchForms
+)
+
+// plain reports whether all of locks are exclusive and have Int64 keys, as names do by default.
+func plain(locks []backend.Lock) bool {
+	return !slices.ContainsFunc(locks, func(l backend.Lock) bool {
+		op, _ := encode(l, opTry)
+		return op != opTry
+	})
 }

@@ -57,12 +57,12 @@ func (b *Backend) newConn(ctx context.Context, pooled *sql.Conn, lease time.Dura
 
 // statements are prepared on first use and closed before the pin ends.
 type statements struct {
-	batch  *sql.Stmt
+	batch  [batchForms]*sql.Stmt
 	shaped map[shape]*sql.Stmt
 }
 
 func (s *statements) all() []*sql.Stmt {
-	all := slices.AppendSeq([]*sql.Stmt{s.batch}, maps.Values(s.shaped))
+	all := slices.AppendSeq(slices.Clone(s.batch[:]), maps.Values(s.shaped))
 	return slices.DeleteFunc(all, func(stmt *sql.Stmt) bool { return stmt == nil })
 }
 

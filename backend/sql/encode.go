@@ -62,6 +62,12 @@ func (o *opList) arrays() (ops, keys string) {
 	return "{" + string(o.ops) + "}", "{" + string(o.keys) + "}"
 }
 
+// keyArray returns the keys of locks alone, and uses o as its buffer.
+func (o *opList) keyArray(locks []backend.Lock) string {
+	o.reset()
+	return "{" + string(o.add(opTry, locks...).keys) + "}"
+}
+
 // timeoutMillis returns d as a server timeout, where zero means none. It rounds
 // up, and gives zero for the 25 days and more that the server cannot count.
 func timeoutMillis(d time.Duration) int64 {

@@ -34,6 +34,11 @@ func onPrimarySQL(condition string) string {
 var batchSQL = tag + `SELECT ` + catalog + `array_to_string(ARRAY(SELECT ` + dispatch(sessionFn) +
 	` FROM (` + rowsOf("$1", "$2") + `) AS batch), '') WHERE ` + onPrimarySQL("true")
 
+// plainBatchSQL is batchSQL for the keys to release and the keys to try. With no
+// opcodes to read or to branch on, it is cheaper to start and to run.
+var plainBatchSQL = tag + qualify(`SELECT @array_to_string(@array_cat(ARRAY(SELECT `+fnRelease+`(@unnest($1::bigint[]))),
+	ARRAY(SELECT `+fnTry+`(@unnest($2::bigint[])))), '') WHERE `) + onPrimarySQL("true")
+
 // shapedSQL has a column for each call, made from left to right. For a single
 // call, like singleSQL, it yields a row if that returned true.
 func shapedSQL(s shape) string {
