@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/lockkit/lockkit/backend"
 )
@@ -55,19 +56,21 @@ func (c txCall) refusals() string {
 }
 
 // leaseSQL is a list of expressions, which may be empty.
-func (c txCall) leaseSQL() string {
-	if c.Lease == 0 {
-		return ""
-	}
-	return watchClientSQL(c.Lease, forTx)
-}
+func (c txCall) leaseSQL() string { return strings.TrimPrefix(c.andLeaseSQL(), ", ") }
 
 func (c txCall) andLeaseSQL() string {
 	if c.Lease == 0 {
 		return ""
 	}
-	return ", " + c.leaseSQL()
+	sql, known := andLeaseSQLs.Load(c.Lease)
+	if !known {
+		sql, _ = andLeaseSQLs.LoadOrStore(c.Lease, ", "+watchClientSQL(c.Lease, forTx))
+	}
+	return sql.(string)
 }
+
+// andLeaseSQLs has that text for each lease in use, since it is most of a statement.
+var andLeaseSQLs sync.Map
 
 // afterGrant are the branches that follow the taking of the locks.
 func (c txCall) afterGrant() (branches string) {

@@ -8,7 +8,7 @@ import (
 // The cheaper statements of the common calls. Each yields a row for a grant, and
 // none both for a busy lock and for a refusal.
 
-// fewLocks is how many locks are cheaper to try with a statement each than in a
+// fewLocks is how many locks are cheaper to try in plain statements than in a
 // block. No lock table is too small for them.
 const fewLocks = 4
 
@@ -17,22 +17,26 @@ func (c txCall) isNewAndSmall() bool {
 	return c.Disposable && len(c.locks) <= fewLocks && (c.MaxLocks == 0 || len(c.locks) <= c.MaxLocks)
 }
 
-// tryNewSQL needs no subtransaction, since the caller rolls back. Each statement
-// goes on only if the tally shows that the one before it succeeded.
+// tryNewSQL needs no subtransaction, since the caller rolls back. Locks that are
+// alike share a statement. Mixed ones would crowd pg_stat_statements, so each
+// has its own, which goes on only if the tally shows that the one before it succeeded.
 func (c txCall) tryNewSQL() string {
-	var sql strings.Builder
-	for i, l := range c.locks {
-		effects, allowed := forTx.set(txTally, grantsSQL(i+1)), "NOT "+onReplicaSQL
-		if i > 0 {
-			sql.WriteString(";\n")
-			allowed = tallyIsSQL(i)
-		}
-		if i == len(c.locks)-1 {
-			effects += c.andLeaseSQL()
-		}
-		sql.WriteString("SELECT " + effects + " WHERE CASE WHEN " + allowed + " THEN " + literalCall(fnTryTx, l) + " END")
+	each := 1
+	if _, alike := commonOpcode(c.locks); alike {
+		each = len(c.locks)
 	}
-	return sql.String()
+	sql, allowed := "", "NOT "+onReplicaSQL
+	for from, to := 0, each; ; from, to = to, to+each {
+		tries := literalCall(fnTryTx, c.locks[from])
+		for _, l := range c.locks[from+1 : to] {
+			tries += " AND " + literalCall(fnTryTx, l)
+		}
+		head, tail := sql+"SELECT "+forTx.set(txTally, grantsSQL(to)), " WHERE CASE WHEN "+allowed+" THEN "+tries+" END"
+		if to == len(c.locks) {
+			return head + c.andLeaseSQL() + tail
+		}
+		sql, allowed = head+tail+";\n", tallyIsSQL(to)
+	}
 }
 
 // grantsSQL is a tally of n locks that are held. It differs from marksSQL, which
