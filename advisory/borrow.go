@@ -126,11 +126,9 @@ func (w *pooledWait) wait() (granted bool, err error) {
 			return w.attempt(ask{})
 		}
 		if try && (w.turn == nil || w.turn.Position().First) {
-			began := w.elapsed()
-			if granted, err = w.attempt(ask{}); granted || err != nil {
+			if granted, _, err = w.timedAttempt(ask{}); granted || err != nil {
 				return granted, err
 			}
-			w.crowding.quickest = w.elapsed() - began
 		}
 		w.announce()
 		if granted, err = w.oneRound(); granted || err != nil {
@@ -199,7 +197,10 @@ func (w *pooledWait) oneRound() (granted bool, err error) {
 		}
 		return w.attempt(ask{})
 	}
-	whole := w.contest.Slice(w.locker.mux.Slice())
+	whole := w.locker.mux.Slice()
+	if !w.crowding.congested { // long slices that filled a pooler would shut the holder out
+		whole = w.contest.Slice(whole)
+	}
 	slice, last := beforeDeadline(w.ctx, min(w.left(), whole))
 	brief := slice == whole && w.turn != nil && w.turn.Position().Brisk
 	began := time.Now()
@@ -218,6 +219,7 @@ func (w *pooledWait) oneRound() (granted bool, err error) {
 		<-w.ctx.Done()
 		return false, acquire.EndOf(w.ctx)
 	}
+	w.contest.Unserved()
 	if w.look(); !w.contest.Queues(false) {
 		w.pollFromNow()
 	}

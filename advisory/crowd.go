@@ -13,6 +13,8 @@ import (
 // crowding is what one call has seen of a pooler's queue.
 type crowding struct {
 	seen bool
+	// congested says that its polls have queued too, which one slow connection does not show.
+	congested bool
 	// quickest is the least time that an attempt has spent outside its wait.
 	// That much may be travel.
 	quickest time.Duration
@@ -76,14 +78,15 @@ func (w *pooledWait) pollInCrowd() (granted bool, err error) {
 	}
 	w.contest.Polled(queued)
 	now, c := w.elapsed(), &w.crowding
+	c.congested = c.congested || w.contest.BacksOff()
 	overdue := now >= c.overdue
 	if overdue {
 		c.overdue = 2 * now
 	}
 	if overdue || !w.contest.BacksOff() && now >= w.contest.Looked()+contest.StandbyPoll {
-		if w.look(); w.contest.Looked() >= now {
-			c.insists = overdue && w.contest.ShortQueue(now)
-			c.seen = !c.insists && (w.contest.BacksOff() || !w.contest.Queues(false))
+		w.look()
+		if w.contest.Looked() >= now && w.contest.Queues(false) && (!c.congested || w.contest.ShortQueue(now)) {
+			c.seen, c.insists = false, overdue
 		}
 	}
 	return false, nil

@@ -30,6 +30,7 @@ type network struct {
 	refusing                atomic.Bool
 	connects, open, batches atomic.Int32
 	txWaits                 atomic.Int32
+	lastTxWait              atomic.Int64
 	poolFull                atomic.Bool
 	era                     atomic.Int32 // connections of an earlier one are silent
 	ended                   <-chan struct{}
@@ -237,6 +238,7 @@ func (n *network) LockConn(ctx context.Context, conn *sql.Conn, locks []backend.
 func (n *network) LockTx(ctx context.Context, tx backend.Tx, locks []backend.Lock, opts backend.TxOptions) (bool, error) {
 	if time.Sleep(time.Duration(n.txStall.Load())); opts.Wait > 0 {
 		n.txWaits.Add(1)
+		n.lastTxWait.Store(int64(opts.Wait))
 	}
 	return n.Backend.LockTx(ctx, tx, locks, opts)
 }

@@ -100,6 +100,9 @@ func TestSlowTransactionIsServedDespiteBusyOnes(t *testing.T) {
 		net.txStall.Store(int64(time.Millisecond))
 		time.AfterFunc(700*time.Millisecond, func() { net.txStall.Store(int64(300 * time.Millisecond)) })
 		w.must(around(w.ctx, w.processOn(net), w.db(), "DoTx", job.Within(15*time.Second), nothing))
+		if slice := time.Duration(net.lastTxWait.Load()); slice > 500*time.Millisecond {
+			w.Errorf("it asked to wait %v, through what may be a full pooler", slice)
+		}
 	})
 }
 

@@ -34,7 +34,6 @@ func (w *pooledWait) look() (pleaSeen bool) {
 		holders[e.PID] = holders[e.PID] || e.Granted
 		return repeat
 	})
-	w.contest.Unserved()
 	w.contest.Look(entries, w.elapsed())
 	return pleaSeen
 }

@@ -205,7 +205,7 @@ func (c *Contest) Overdue(now time.Duration) bool {
 // ShortQueue reports whether so few wait on the server that a full pooler can
 // bear one more. The bound grows with the wait, or a few busy processes would keep it out.
 func (c *Contest) ShortQueue(now time.Duration) bool {
-	return c.queued < crowd/2+int(c.Waited(now)/time.Second)
+	return c.queued < min(crowd, crowd/2+int(c.Waited(now)/time.Second))
 }
 
 // BacksOff reports whether polls have been slowed by congestion.
