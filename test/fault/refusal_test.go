@@ -11,6 +11,7 @@ import (
 	"github.com/lockkit/lockkit/advisory"
 	"github.com/lockkit/lockkit/backend"
 	sqlbackend "github.com/lockkit/lockkit/backend/sql"
+	"github.com/lockkit/lockkit/keys"
 	"github.com/lockkit/lockkit/test/testenv"
 )
 
@@ -150,8 +151,9 @@ func (s *site) revoke(functions string) {
 func TestRevokedLockFunctionsAreRefused(t *testing.T) {
 	t.Parallel()
 	const try, unlock, unlockAll = "pg_try_advisory_lock(bigint)", "pg_advisory_unlock(bigint)", "pg_advisory_unlock_all()"
+	const unlockSharedPair = "pg_advisory_unlock_shared(int, int)"
 	onEachDriver(t, func(s *site) {
-		for _, functions := range []string{try, unlock, unlockAll, "pg_advisory_unlock_shared(int, int)", try + ", " + unlock + ", " + unlockAll} {
+		for _, functions := range []string{try, unlock, unlockAll, unlockSharedPair, try + ", " + unlock + ", " + unlockAll} {
 			s.step(functions, func(s *site) {
 				earlier := sqlbackend.New(s.open(ordinaryRole(s.dsn)))
 				pinned := s.connect(earlier)
@@ -159,7 +161,11 @@ func TestRevokedLockFunctionsAreRefused(t *testing.T) {
 				s.wantRefused(s.client(ordinaryRole(s.dsn)).sessionCalls(key(contested)), "permission denied")
 
 				// A session from before may be lost, but the next one names the cause.
-				if err := pinned.Apply(nil, exclusive(1, 2, 3, 4, 5), make([]bool, 5)); err == nil && functions != unlockAll {
+				batch := exclusive(1, 2, 3, 4, 5)
+				if functions == unlockSharedPair { // a batch takes no lock that it could not free
+					batch[4] = backend.Lock{Key: keys.Pair(0, 5), Mode: backend.Shared}
+				}
+				if err := pinned.Apply(nil, batch, make([]bool, 5)); err == nil && functions != unlockAll {
 					s.Error("the batch did not fail")
 				}
 				_ = pinned.Close()
