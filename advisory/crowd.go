@@ -85,7 +85,8 @@ func (w *pooledWait) pollInCrowd() (granted bool, err error) {
 	}
 	if overdue || !w.contest.BacksOff() && now >= w.contest.Looked()+contest.StandbyPoll {
 		w.look()
-		if w.contest.Looked() >= now && w.contest.Queues(false) && (!c.congested || w.contest.ShortQueue(now)) {
+		short := w.contest.Looked() >= now && w.contest.ShortQueue(now)
+		if w.contest.Queues(false) && (short || !c.congested) {
 			c.seen, c.insists = false, overdue
 		}
 	}
