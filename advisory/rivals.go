@@ -27,7 +27,7 @@ func (w *pooledWait) look() (pleaSeen bool) {
 	holders := make(map[int]bool)
 	entries = slices.DeleteFunc(entries, func(e backend.Entry) bool {
 		if e.Key == plea {
-			pleaSeen = pleaSeen || e.Mode == Shared
+			pleaSeen = pleaSeen || contest.IsPlea(e)
 			return true
 		}
 		repeat := e.Granted && holders[e.PID]

@@ -56,11 +56,12 @@ func (c *conn) apply(release, try []backend.Lock, granted []bool) error {
 func (c *conn) applyArrays(ctx context.Context, release, try []backend.Lock) error {
 	var first, second string
 	form, sql := batchMixed, batchSQL
-	if c.batch.reset(); plain(release) && plain(try) {
+	if plain(release) && plain(try) {
 		form, sql = batchPlain, plainBatchSQL
 		first = c.batch.keyArray(release)
 		second = c.batch.keyArray(try)
 	} else {
+		c.batch.reset()
 		first, second = c.batch.add(opRelease, release...).add(opTry, try...).arrays()
 	}
 	if c.stmts.batch[form] == nil {
@@ -91,9 +92,4 @@ const (
 )
 
 // plain reports whether all of locks are exclusive and have Int64 keys, as names do by default.
-func plain(locks []backend.Lock) bool {
-	return !slices.ContainsFunc(locks, func(l backend.Lock) bool {
-		op, _ := encode(l, opTry)
-		return op != opTry
-	})
-}
+func plain(locks []backend.Lock) bool { return allTriedBy(opTry, locks) }

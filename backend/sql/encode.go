@@ -2,6 +2,7 @@ package sqlbackend
 
 import (
 	"math"
+	"slices"
 	"strconv"
 	"time"
 
@@ -32,6 +33,14 @@ func encode(l backend.Lock, action opcode) (opcode, int64) {
 	}
 	bits, _ := l.Key.Int64()
 	return action, bits
+}
+
+// allTriedBy reports whether op is the opcode that tries each of locks.
+func allTriedBy(op opcode, locks []backend.Lock) bool {
+	return !slices.ContainsFunc(locks, func(l backend.Lock) bool {
+		own, _ := encode(l, opTry)
+		return own != op
+	})
 }
 
 func decodeKey(bits int64, pair bool) keys.Key {

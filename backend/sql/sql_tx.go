@@ -3,7 +3,6 @@ package sqlbackend
 import (
 	"fmt"
 	"math"
-	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -56,21 +55,26 @@ func (c txCall) refusals() string {
 }
 
 // leaseSQL is a list of expressions, which may be empty.
-func (c txCall) leaseSQL() string { return strings.TrimPrefix(c.andLeaseSQL(), ", ") }
+func (c txCall) leaseSQL() string {
+	if c.Lease == 0 {
+		return ""
+	}
+	sql, known := leaseSQLs.Load(c.Lease)
+	if !known {
+		sql, _ = leaseSQLs.LoadOrStore(c.Lease, watchClientSQL(c.Lease, forTx))
+	}
+	return sql.(string)
+}
+
+// leaseSQLs has that text for each lease in use, since it is most of a statement.
+var leaseSQLs sync.Map
 
 func (c txCall) andLeaseSQL() string {
 	if c.Lease == 0 {
 		return ""
 	}
-	sql, known := andLeaseSQLs.Load(c.Lease)
-	if !known {
-		sql, _ = andLeaseSQLs.LoadOrStore(c.Lease, ", "+watchClientSQL(c.Lease, forTx))
-	}
-	return sql.(string)
+	return ", " + c.leaseSQL()
 }
-
-// andLeaseSQLs has that text for each lease in use, since it is most of a statement.
-var andLeaseSQLs sync.Map
 
 // afterGrant are the branches that follow the taking of the locks.
 func (c txCall) afterGrant() (branches string) {
@@ -119,10 +123,7 @@ const txOutcome = "lockkit.outcome"
 
 func commonOpcode(locks []backend.Lock) (first opcode, alike bool) {
 	first, _ = encode(locks[0], opTry)
-	return first, !slices.ContainsFunc(locks, func(l backend.Lock) bool {
-		op, _ := encode(l, opTry)
-		return op != first
-	})
+	return first, allTriedBy(first, locks)
 }
 
 // txBlocks take all of the given locks, or none. A block with a handler is a

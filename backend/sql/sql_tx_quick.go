@@ -1,6 +1,7 @@
 package sqlbackend
 
 import (
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -25,18 +26,24 @@ func (c txCall) tryNewSQL() string {
 	if _, alike := commonOpcode(c.locks); alike {
 		each = len(c.locks)
 	}
-	sql, allowed := "", "NOT "+onReplicaSQL
-	for from, to := 0, each; ; from, to = to, to+each {
-		tries := literalCall(fnTryTx, c.locks[from])
-		for _, l := range c.locks[from+1 : to] {
-			tries += " AND " + literalCall(fnTryTx, l)
+	var statements []string
+	allowed, taken := "NOT "+onReplicaSQL, 0
+	for locks := range slices.Chunk(c.locks, each) {
+		if taken > 0 {
+			allowed = tallyIsSQL(taken)
 		}
-		head, tail := sql+"SELECT "+forTx.set(txTally, grantsSQL(to)), " WHERE CASE WHEN "+allowed+" THEN "+tries+" END"
-		if to == len(c.locks) {
-			return head + c.andLeaseSQL() + tail
+		taken += len(locks)
+		effects := forTx.set(txTally, grantsSQL(taken))
+		if taken == len(c.locks) {
+			effects += c.andLeaseSQL()
 		}
-		sql, allowed = head+tail+";\n", tallyIsSQL(to)
+		tries := make([]string, len(locks))
+		for i, l := range locks {
+			tries[i] = literalCall(fnTryTx, l)
+		}
+		statements = append(statements, "SELECT "+effects+" WHERE CASE WHEN "+allowed+" THEN "+strings.Join(tries, " AND ")+" END")
 	}
+	return strings.Join(statements, ";\n")
 }
 
 // grantsSQL is a tally of n locks that are held. It differs from marksSQL, which

@@ -1,6 +1,10 @@
 package contest
 
-import "time"
+import (
+	"time"
+
+	"github.com/lockkit/lockkit/backend"
+)
 
 // Processes that hand a key to each other through the server's queue never
 // leave it free, and nor do readers that overlap. So a waiter with no connection
@@ -23,6 +27,9 @@ type plea struct {
 	passed     bool // which keeps it up even at the cost of a connection
 	passedOver int  // changes of holder, with others in the queue
 }
+
+// IsPlea tells a plea from a resting holder's try for one, among the entries of a plea's key.
+func IsPlea(e backend.Entry) bool { return e.Mode == backend.Shared }
 
 // Means are what a waiter's process can do for it.
 type Means struct {

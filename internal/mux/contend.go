@@ -58,7 +58,7 @@ func (c *carrier) runLook(now time.Duration) (woken int) {
 	now = c.end()
 	pinned := c.pool.pinned(now)
 	for i, k := range c.looking {
-		seen := pleas && slices.ContainsFunc(byKey[ids[len(c.looking)+i]], isPlea)
+		seen := pleas && slices.ContainsFunc(byKey[ids[len(c.looking)+i]], contest.IsPlea)
 		if err != nil {
 			k.LookFailed(err, 0)
 		} else {

@@ -16,8 +16,6 @@ type pleader struct{}
 
 func (pleader) Changed(*keyqueue.Claim, keyqueue.State) {}
 
-func isPlea(e backend.Entry) bool { return e.Mode == backend.Shared }
-
 func (t *table) claimPlea(k *key, mode backend.Mode, now time.Duration) *claim {
 	c := &claim{Claim: keyqueue.Claim{Owner: pleader{}, Mode: mode}, id: sidekey.Plea(k.id)}
 	t.add(c, now)
