@@ -15,6 +15,7 @@ import (
 )
 
 func TestNoProcessStarvesAnother(t *testing.T) {
+	onOneProcessor(t)
 	const ms = time.Millisecond
 	for _, c := range []struct {
 		pools           []int
