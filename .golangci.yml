@@ -43,7 +43,7 @@ linters:
       # Tests take t first, and check that errors come back unwrapped.
       - path: _test\.go
         linters: [errorlint]
-      - path: (_test\.go|^conformance/)
+      - path: _test\.go
         linters: [revive]
         text: context-as-argument
       # A deferred Unlock is the safety net behind one whose result is checked.

@@ -53,7 +53,7 @@ func callbackKeepsLock(s *scene) {
 	defer cancel()
 	doing, inner := s.do(ctx, s.locker(), advisory.Key(k))
 	cancel()
-	s.expectCause("the callback's context", inner, context.Canceled)
+	s.expectCause(inner, "the callback's context", context.Canceled)
 	time.Sleep(moment)
 	other.isRefused(shared(k))
 	s.expect("Do", doing.leave(), nil)

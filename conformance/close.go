@@ -68,8 +68,8 @@ func lockerCloseFrees(s *scene) {
 	other.findsFree(k[1])
 	other.awaits(k[2], writer)
 	asking.expect(advisory.ErrClosed)
-	s.expectCause("the lock's context", held.Context(), advisory.ErrClosed)
-	s.expectCause("the Session's context", session.Context(), advisory.ErrClosed)
+	s.expectCause(held.Context(), "the lock's context", advisory.ErrClosed)
+	s.expectCause(session.Context(), "the Session's context", advisory.ErrClosed)
 	s.goroutineOf(l, "a latecomer").ask(try, exclusive(k[0])).expect(advisory.ErrClosed)
 }
 
@@ -77,7 +77,7 @@ func closeSparesRunningWork(s *scene) {
 	l, other, k := s.locker(), s.connect("another session"), s.key()
 	doing, ctx := s.do(s.ctx, l, advisory.Key(k))
 	closing := s.start("Locker.Close", l.Close)
-	s.expectCause("the callback's context", ctx, advisory.ErrClosed)
+	s.expectCause(ctx, "the callback's context", advisory.ErrClosed)
 	time.Sleep(moment)
 	closing.expectBlocked()
 	other.findsHeld(exclusive(k))

@@ -42,7 +42,7 @@ func (s *scene) borrow() *sql.Conn {
 }
 
 // lockOn calls Backend.LockConn once, and reports a refusal as ErrBusy.
-func lockOn(s *scene, ctx context.Context, conn *sql.Conn, locks []backend.Lock, opts backend.ConnOptions) (func() error, error) {
+func lockOn(ctx context.Context, s *scene, conn *sql.Conn, locks []backend.Lock, opts backend.ConnOptions) (func() error, error) {
 	opts.DB = s.DB
 	unlock, granted, err := s.Backend.LockConn(ctx, conn, locks, opts)
 	return func() error { return unlock(s.ctx) }, busyUnless(granted, err)
@@ -52,7 +52,7 @@ func lockOn(s *scene, ctx context.Context, conn *sql.Conn, locks []backend.Lock,
 func backendConnOwner(s *scene, name string) *owner {
 	return connOwner(s, name, func(ctx context.Context, conn *sql.Conn, wait time.Duration, locks []backend.Lock) (func() error, error) {
 		for began, left := time.Now(), wait; ; time.Sleep(min(left, moment/4)) {
-			unlock, err := lockOn(s, ctx, conn, locks, backend.ConnOptions{Wait: min(left, time.Second), Lease: longLease})
+			unlock, err := lockOn(ctx, s, conn, locks, backend.ConnOptions{Wait: min(left, time.Second), Lease: longLease})
 			left = wait - time.Since(began)
 			if left <= 0 || !errors.Is(err, backend.ErrBusy) {
 				return unlock, err
@@ -129,7 +129,7 @@ func connOwner(s *scene, name string, lock func(context.Context, *sql.Conn, time
 func lockedConnection(s *scene, k keys.Key, lease time.Duration) (conn *sql.Conn, o *owner) {
 	o = connOwner(s, "a connection", func(ctx context.Context, c *sql.Conn, _ time.Duration, locks []backend.Lock) (func() error, error) {
 		conn = c
-		return lockOn(s, ctx, c, locks, backend.ConnOptions{Lease: lease})
+		return lockOn(ctx, s, c, locks, backend.ConnOptions{Lease: lease})
 	})
 	o.takes(exclusive(k))
 	return conn, o
@@ -162,9 +162,9 @@ func connectionMeetsItself(s *scene) {
 	conn, o := lockedConnection(s, k[1], longLease)
 	for _, mode := range modes {
 		again := []backend.Lock{exclusive(k[0]), {Key: k[1], Mode: mode}}
-		_, err := lockOn(s, s.ctx, conn, again, backend.ConnOptions{Lease: longLease, Pooled: true})
+		_, err := lockOn(s.ctx, s, conn, again, backend.ConnOptions{Lease: longLease, Pooled: true})
 		s.expect("LockConn again, as if from the pool", err, backend.ErrBusy)
-		_, err = lockOn(s, s.ctx, conn, again, backend.ConnOptions{Lease: longLease})
+		_, err = lockOn(s.ctx, s, conn, again, backend.ConnOptions{Lease: longLease})
 		s.expect("LockConn again", err, backend.ErrDeadlock)
 		rival.findsFree(k[0])
 		rival.findsHeld(exclusive(k[1]))

@@ -127,7 +127,7 @@ func holderFollowsAddress(s *scene) {
 	s.expect("the lock's context, before the failover", held.Context().Err(), nil)
 	s.expect("the failover", s.Failover(), nil)
 	moved := time.Now()
-	s.expectCause("the lock's context", held.Context(), advisory.ErrLost)
+	s.expectCause(held.Context(), "the lock's context", advisory.ErrLost)
 	if took := time.Since(moved); took > s.shortLease*4/5 {
 		s.fail(fmt.Sprintf("the holder is told within %v", s.shortLease*4/5), fmt.Sprintf("it was told after %v", took))
 	}

@@ -242,7 +242,7 @@ func receive[T any](s *scene, expected string, c <-chan T) (value T) {
 }
 
 // expectCause waits for ctx to end, and checks why it did.
-func (s *scene) expectCause(what string, ctx context.Context, want error) {
+func (s *scene) expectCause(ctx context.Context, what string, want error) {
 	receive(s, what+" ends", ctx.Done())
 	s.expect("the cause of "+what, context.Cause(ctx), want)
 }
