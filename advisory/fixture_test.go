@@ -5,7 +5,6 @@ import (
 	"context"
 	"database/sql"
 	"errors"
-	"runtime"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -25,13 +24,6 @@ type world struct {
 func inWorld(t *testing.T, test func(w world)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) { test(world{t, memory.New(), t.Context()}) })
-}
-
-// onOneProcessor is for a world with very many timers. Go's race detector can
-// crash when two threads run one bubble's timers at once; see golang/go#78156.
-func onOneProcessor(t *testing.T) {
-	before := runtime.GOMAXPROCS(1)
-	t.Cleanup(func() { runtime.GOMAXPROCS(before) })
 }
 
 func (w world) process(opts ...advisory.Option) *advisory.Locker {

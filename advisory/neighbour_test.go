@@ -15,7 +15,6 @@ import (
 )
 
 func TestNoProcessStarvesAnother(t *testing.T) {
-	onOneProcessor(t)
 	const ms = time.Millisecond
 	for _, c := range []struct {
 		pools           []int

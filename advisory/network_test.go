@@ -45,9 +45,11 @@ func (n *network) Connect(ctx context.Context, lease time.Duration) (backend.Con
 		<-ctx.Done()
 		return nil, ctx.Err()
 	}
-	select {
-	case <-time.After(n.connectTime):
-	case <-ctx.Done():
+	if n.connectTime > 0 { // a timer that is already due can crash the race detector; see golang/go#78156
+		select {
+		case <-time.After(n.connectTime):
+		case <-ctx.Done():
+		}
 	}
 	if n.refusing.Load() {
 		return nil, errRefused

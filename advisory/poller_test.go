@@ -68,7 +68,6 @@ func TestDistantPollerIsServedDespiteABusyProcess(t *testing.T) {
 
 // A connection that is slow to come looks like a full pooler, where waiters only poll.
 func TestProcessesThatConnectSlowlyDoNotStarveEachOther(t *testing.T) {
-	onOneProcessor(t)
 	for _, roundTrip := range []time.Duration{time.Millisecond, 30 * time.Millisecond} {
 		for _, poolSize := range []int{2, 20} {
 			t.Run(fmt.Sprint(roundTrip, " pool=", poolSize), func(t *testing.T) {

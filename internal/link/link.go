@@ -209,15 +209,16 @@ func (l *Link) giveUp(cause, why error) {
 	if l.state == Gone {
 		return
 	}
-	margin := time.Duration(0)
-	if l.state == Ready && l.owner.HoldsLocks() {
-		margin = l.fleet.Terms.Margin()
-	}
+	mayHold := l.state == Ready && l.owner.HoldsLocks()
 	l.Retire(cause)
 	l.stuck = true
 	l.fleet.backoff.AddStuck(+1)
 	l.remove(cause)
-	time.AfterFunc(margin, func() { l.abandon(why) })
+	if mayHold {
+		time.AfterFunc(l.fleet.Terms.Margin(), func() { l.abandon(why) })
+	} else {
+		go l.abandon(why)
+	}
 }
 
 func (l *Link) remove(result error) {

@@ -26,7 +26,9 @@ func (m *Monitor) Now() time.Duration { return time.Since(m.epoch) }
 
 // After calls f, with the mutex held, once d has passed.
 func (m *Monitor) After(d time.Duration, f func(now time.Duration)) *time.Timer {
-	return time.AfterFunc(d, func() {
+	// In a synctest bubble a timer that is already due runs on the caller's
+	// thread, which can crash the race detector; see golang/go#78156.
+	return time.AfterFunc(max(d, time.Nanosecond), func() {
 		m.Lock()
 		defer m.Unlock()
 		f(m.Now())
