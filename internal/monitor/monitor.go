@@ -7,19 +7,44 @@ import (
 	"time"
 )
 
-// maxSpare bounds the channels that are kept, so that a burst's memory is given back.
+// maxSpare bounds the sleepers that are kept, so that a burst's memory is given back.
 const maxSpare = 1024
 
-// Monitor is a mutex and a monotonic clock. Except for Now and After, its
+// Monitor is a mutex and a monotonic clock. Except for Lock, Now and After, its
 // methods are called with the mutex held.
 type Monitor struct {
-	sync.Mutex
+	mu    sync.Mutex
 	epoch time.Time
-	spare []chan struct{} // empty ones, for Sleep
+
+	first, last *sleeper // those that have been notified, for Unlock to wake
+	spare       []*sleeper
+}
+
+// sleeper is one call of Sleep.
+type sleeper struct {
+	monitor *Monitor
+	wake    chan struct{} // buffered, and sent to at most once
+	next    *sleeper
 }
 
 // New returns a Monitor whose clock never reads zero, so that zero can mean "not set".
 func New() *Monitor { return &Monitor{epoch: time.Now().Add(-time.Second)} }
+
+// Lock takes the mutex.
+func (m *Monitor) Lock() { m.mu.Lock() }
+
+// Unlock lets go of the mutex, and then wakes those that were notified. Woken
+// any sooner, they would find it taken and go back to sleep.
+func (m *Monitor) Unlock() {
+	notified := m.first
+	m.first, m.last = nil, nil
+	m.mu.Unlock()
+	for notified != nil {
+		s := notified
+		notified, s.next = s.next, nil
+		s.wake <- struct{}{}
+	}
+}
 
 // Now reads the clock.
 func (m *Monitor) Now() time.Duration { return time.Since(m.epoch) }
@@ -44,46 +69,52 @@ func (m *Monitor) Unlocked(f func()) {
 
 // Signal wakes the one goroutine that sleeps on it. The zero value is ready.
 type Signal struct {
-	wake chan struct{} // nil unless it has a sleeper that has not been notified
+	sleeper *sleeper // nil unless it has one that has not been notified
 }
 
-// Notify wakes the sleeper, if there is one. The mutex must be held.
+// Notify has the sleeper woken, if there is one. The mutex must be held.
 func (s *Signal) Notify() {
-	if s.wake != nil {
-		s.wake <- struct{}{} // never blocks: it is buffered, and sent to once
-		s.wake = nil
+	if s.sleeper == nil {
+		return
 	}
+	m := s.sleeper.monitor
+	if m.first == nil {
+		m.first = s.sleeper
+	} else {
+		m.last.next = s.sleeper
+	}
+	m.last, s.sleeper = s.sleeper, nil
 }
 
 // Sleep lets go of the mutex until s is notified, done is closed or timeout
 // fires. The caller checks its own condition afterwards.
 func (m *Monitor) Sleep(s *Signal, done <-chan struct{}, timeout <-chan time.Time) (timedOut bool) {
-	var wake chan struct{}
+	var self *sleeper
 	if last := len(m.spare) - 1; last >= 0 {
-		wake, m.spare = m.spare[last], m.spare[:last]
+		self, m.spare = m.spare[last], m.spare[:last]
 	} else {
-		wake = make(chan struct{}, 1)
+		self = &sleeper{monitor: m, wake: make(chan struct{}, 1)}
 	}
-	s.wake = wake
+	s.sleeper = self
 	m.Unlock()
-	notified := true
+	woken := true
 	if done == nil && timeout == nil {
-		<-wake
+		<-self.wake
 	} else {
 		select {
-		case <-wake:
+		case <-self.wake:
 		case <-done:
-			notified = false
+			woken = false
 		case <-timeout:
-			notified, timedOut = false, true
+			woken, timedOut = false, true
 		}
 	}
 	m.Lock()
-	if !notified && s.wake == nil {
-		<-wake // the notice came too late to wake us
+	if !woken && s.sleeper == nil {
+		<-self.wake // the notifier has let go of the mutex, so this is on its way
 	}
-	if s.wake = nil; len(m.spare) < maxSpare {
-		m.spare = append(m.spare, wake)
+	if s.sleeper = nil; len(m.spare) < maxSpare {
+		m.spare = append(m.spare, self)
 	}
 	return timedOut
 }
