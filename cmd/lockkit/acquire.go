@@ -36,7 +36,7 @@ func acquire(db database, o order, signals <-chan os.Signal) (grant, error) {
 		if lock, err = take(ctx, db, o); errors.Is(err, advisory.ErrBusy) {
 			err = busy(ctx, db, o)
 		} else if err != nil {
-			err = failf(statusDatabase, "cannot take %v: %v", o.lock, cause(err))
+			err = failf(statusDatabase, "cannot take %v: %v", o.lock, db.explain(err))
 		}
 		done <- err
 	}()

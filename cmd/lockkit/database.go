@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"regexp"
 	"strings"
 
 	"github.com/spf13/pflag"
@@ -20,6 +21,22 @@ type server struct {
 	pool            *sql.DB
 	locks           backend.Backend
 	listsByNameOnly bool
+	mixUp           mixUp
+}
+
+// mixUp is how a URL fails at a server of the other kind, and what to do then.
+type mixUp struct {
+	symptom *regexp.Regexp
+	advice  string
+}
+
+// explain words an error of the library's, with any advice.
+func (s server) explain(err error) string {
+	said := cause(err)
+	if s.mixUp.symptom.MatchString(said) {
+		return said + "; " + s.mixUp.advice
+	}
+	return said
 }
 
 // database is a Locker on a server.

@@ -51,7 +51,7 @@ func ls(args []string) error {
 	rows, err := list(db, targets)
 	switch {
 	case err != nil:
-		return failf(statusDatabase, "cannot list locks: %v", cause(err))
+		return failf(statusDatabase, "cannot list locks: %v", db.explain(err))
 	case *asJSON:
 		return printJSON(rows)
 	}

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net"
 	"net/url"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -18,6 +19,9 @@ import (
 const defaultMySQLPort = "3306"
 
 var errNoDatabase = errors.New("the database is missing: name it, as in mysql://host/app, since each has locks of its own")
+
+// MySQL speaks first and PostgreSQL does not, so each side waits for the other.
+var notMySQL = mixUp{regexp.MustCompile(`no answer from the database`), "if the server is PostgreSQL, write postgres://"}
 
 // applicationSettings tune the queries of an application whose URL lockkit shares. The lease does the work of timeouts.
 var applicationSettings = []string{
@@ -35,7 +39,7 @@ func openMySQL(dsn string) (server, error) {
 		return server{}, err
 	}
 	pool := sql.OpenDB(connector)
-	return server{pool: pool, locks: mysqlbackend.New(pool, mysqlbackend.Dedicated()), listsByNameOnly: true}, nil
+	return server{pool: pool, locks: mysqlbackend.New(pool, mysqlbackend.Dedicated()), listsByNameOnly: true, mixUp: notMySQL}, nil
 }
 
 // configureMySQL reads a URL, which the driver cannot.

@@ -13,6 +13,7 @@ import (
 	"github.com/lockkit/lockkit/advisory"
 	mysqlbackend "github.com/lockkit/lockkit/backend/mysql"
 	"github.com/lockkit/lockkit/conformance/mysqltest"
+	"github.com/lockkit/lockkit/conformance/pgtest"
 	"github.com/lockkit/lockkit/test/testenv"
 )
 
@@ -70,6 +71,13 @@ func TestMySQLFailuresNameTheCause(t *testing.T) {
 		}
 		p.printed("")
 	}
+}
+
+func TestURLForTheOtherKindOfServerGetsAdvice(t *testing.T) {
+	mysqlAddress := must(url.Parse(newMySQLScene(t).dsn)).Host
+	postgresAddress := must(url.Parse(pgtest.DSN(t))).Host
+	start(t, nil, "ls", "--dsn", "postgres://app@"+mysqlAddress+"/app").exits(69, "write mysql://")
+	start(t, nil, "run", "--lease", "1s", "--dsn", "mysql://app@"+postgresAddress+"/app", "job", "--", "true").exits(69, "write postgres://")
 }
 
 func TestMySQLURLs(t *testing.T) {

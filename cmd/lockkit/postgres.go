@@ -30,7 +30,7 @@ func openPostgres(dsn string) (server, error) {
 		return server{}, err
 	}
 	pool := stdlib.OpenDB(*config)
-	return server{pool: pool, locks: sqlbackend.New(pool, sqlbackend.Dedicated())}, nil
+	return server{pool: pool, locks: sqlbackend.New(pool, sqlbackend.Dedicated()), mixUp: notPostgres}, nil
 }
 
 // configurePostgres reads dsn, the service file and the PG* variables as psql

@@ -21,6 +21,9 @@ var (
 	fromFirstQuote = regexp.MustCompile(`(?s)["'].*`)
 )
 
+// pgx takes MySQL's greeting for a message of its own protocol, which one depending on the version.
+var notPostgres = mixUp{regexp.MustCompile(`received unexpected message|failed to receive message`), "if the server is MySQL or MariaDB, write mysql://"}
+
 // withoutUsersText rewords an error of pgx's parser, which hides a password
 // only where the text is well enough formed to find it.
 func withoutUsersText(err error) error {
