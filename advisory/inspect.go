@@ -94,11 +94,26 @@ func (l *Locker) held(ctx context.Context, ks []keys.Key) (bool, error) {
 }
 
 func (l *Locker) inspect(ctx context.Context, ks []keys.Key) ([]backend.Entry, error) {
-	ask := l.backend.Inspect
+	return detached(ctx, l, func(ctx context.Context) ([]backend.Entry, error) { return l.list(ctx, ks) })
+}
+
+// glance is inspect for a caller with little patience. The end of ctx leaves the
+// query to finish: a cancel would cost the application a connection, or spoil one.
+func (l *Locker) glance(ctx context.Context, ks []keys.Key) ([]backend.Entry, error) {
+	return detached(ctx, l, func(ctx context.Context) ([]backend.Entry, error) {
+		ctx, stop := l.lifetime.Bind(context.WithoutCancel(ctx))
+		defer stop()
+		ctx, cancel := context.WithTimeout(ctx, l.terms.Connect)
+		defer cancel()
+		return l.list(ctx, ks)
+	})
+}
+
+func (l *Locker) list(ctx context.Context, ks []keys.Key) ([]backend.Entry, error) {
 	if l.linksFillPool() {
-		ask = l.mux.Inspect
+		return l.mux.Inspect(ctx, ks)
 	}
-	return detached(ctx, l, func(ctx context.Context) ([]backend.Entry, error) { return ask(ctx, ks) })
+	return l.backend.Inspect(ctx, ks)
 }
 
 // linksFillPool reports whether the Locker's own connections may leave none to inspect on.

@@ -19,7 +19,7 @@ func (w *pooledWait) look() (pleaSeen bool) {
 	ctx, cancel := context.WithTimeout(w.ctx, contest.StandbyPoll)
 	defer cancel()
 	plea := w.pleaKey()
-	entries, err := w.locker.inspect(ctx, append(w.keysOf(0, len(w.locks)), plea))
+	entries, err := w.locker.glance(ctx, append(w.keysOf(0, len(w.locks)), plea))
 	if err != nil {
 		return false // and wait as before
 	}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/lockkit/lockkit/advisory"
 	"github.com/lockkit/lockkit/keys"
+	"github.com/lockkit/lockkit/test/testenv"
 )
 
 func TestLoadOfTransactionsWhoseHoldersQueryThePool(t *testing.T) {
@@ -150,5 +151,31 @@ func TestCloseEndsTransactionsWaits(t *testing.T) {
 		s.awaitWaiting(&waiting, len(waits))
 		wantClosed(c, waits)
 		s.eventually("the connections to return", func() bool { return c.db.Stats().InUse == 0 })
+	})
+}
+
+// A driver honours a cancel by closing the connection, or with a request on a
+// new one. pgx before 5.12 can even leave a timeout for the connection's next user.
+func TestWaiterCancelsNoStatementOnThePool(t *testing.T) {
+	t.Parallel()
+	onEachDriver(t, func(s *site) {
+		const poolSize = 4
+		h := s.take(s.client(s.dsn), viaLock, key(contested))
+		proxy := s.proxy(s.dsn)
+		c := s.client(proxy.DSN())
+		for _, conn := range s.borrow(c.db, poolSize) {
+			s.must(conn.Close())
+		}
+		sent := proxy.SilenceAfter(testenv.Containing("waitstart"))
+		w := s.start(s.Context(), c, viaDoTx, key(contested))
+		s.awaitSent("the look at the key", sent, w)
+		s.stillWaiting(heartbeat, w)
+		proxy.Restore()
+		s.wantKept(h)
+		s.wantKept(s.granted(w, testenv.Timeout))
+		s.eventually("the connections to return", func() bool { return c.db.Stats().InUse == 0 })
+		if idle, opened := c.db.Stats().Idle, proxy.Accepted(); idle != poolSize || opened != poolSize {
+			s.Errorf("%d connections are left of the %d that were opened, want the first %d and no others", idle, opened, poolSize)
+		}
 	})
 }

@@ -215,6 +215,18 @@ func (s *site) refused(w waiter, bound time.Duration) error {
 	return got.err
 }
 
+// awaitSent returns when w's statement has sprung a proxy's trap.
+func (s *site) awaitSent(what string, sent <-chan struct{}, w waiter) {
+	s.Helper()
+	select {
+	case <-sent:
+	case got := <-w:
+		s.Fatalf("the call returned before %s was sent, with error %v", what, got.err)
+	case <-time.After(testenv.Timeout):
+		s.Fatalf("%s was not sent within %v", what, testenv.Timeout)
+	}
+}
+
 // stillWaiting checks that none of ws has returned after d.
 func (s *site) stillWaiting(d time.Duration, ws ...waiter) {
 	s.Helper()
