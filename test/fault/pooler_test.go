@@ -154,11 +154,9 @@ func (s *site) throughPoolOfTwenty(st style, processes, keysEach int) {
 }
 
 func TestLoadOfTwiceAsManyProcessesAsAPoolerHasConnections(t *testing.T) {
-	t.Parallel()
 	inEachStyle(t, []style{viaDo, viaDoTx}, func(s *site, st style) { s.throughPoolOfTwenty(st, 40**scale, 1) })
 }
 
 func TestLoadOfProcessesOnFourKeysBehindAPooler(t *testing.T) {
-	t.Parallel()
 	inEachStyle(t, []style{viaDo, viaDoTx}, func(s *site, st style) { s.throughPoolOfTwenty(st, 6**scale, 4) })
 }

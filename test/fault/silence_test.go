@@ -132,7 +132,7 @@ func TestGrantWhoseAnswerIsLostIsGivenBack(t *testing.T) {
 			sent := proxy.SilenceAfter(s.product().trying(contested))
 			ctx, cancel := context.WithCancel(s.Context())
 			w := s.start(ctx, c, st, key(contested))
-			receive(s, "the try", sent, shortLease)
+			s.awaitSent("the try", sent, w)
 			s.eventually("the server's grant", func() bool { return len(s.sessionsOn(contested, true)) == 1 })
 			cancel()
 			s.wantError("the call", s.refused(w, 0), context.Canceled)
@@ -160,7 +160,7 @@ func TestCutOffWaiterDoesNotTrustAStaleGrant(t *testing.T) {
 		c := s.client(proxy.DSN(), withShortLease)
 		sent := proxy.SilenceAfter(s.product().waitingFor(contested))
 		w := s.start(s.Context(), c, st, key(contested))
-		receive(s, "the wait", sent, shortLease)
+		s.awaitSent("the wait", sent, w)
 		s.wantKept(first)
 		// Unless its slice ran out first, the server now holds the key for the waiter.
 		successor := s.granted(s.start(s.Context(), direct, viaLock, key(contested)), shortLease+heartbeat)

@@ -14,7 +14,6 @@ import (
 )
 
 func TestLoadOfTransactionsWhoseHoldersQueryThePool(t *testing.T) {
-	t.Parallel()
 	for _, size := range []struct{ pool, keys int }{{10, 1}, {10, 4}, {3, 1}, {2, 1}} {
 		t.Run(fmt.Sprintf("pool=%d,keys=%d", size.pool, size.keys), func(t *testing.T) {
 			t.Parallel()
