@@ -70,6 +70,7 @@ func (l *Locker) Inspect(ctx context.Context, rs ...Request) ([]Entry, error) {
 	if err != nil {
 		return nil, &Error{Op: "Inspect", Err: err}
 	}
+	listed = slices.DeleteFunc(listed, func(e backend.Entry) bool { return !e.Granted && e.WaitingSince.IsZero() }) // it has left
 	entries := make([]Entry, len(listed))
 	for i, e := range listed {
 		entries[i] = Entry{

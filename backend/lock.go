@@ -44,7 +44,8 @@ type Entry struct {
 	// Application and Address describe the session's client, where the server tells.
 	Application, Address string
 	// WaitingSince is when a waiter began to wait, by the server's clock. It
-	// is zero for a holder.
+	// is zero for a holder, and may be for a waiter that left the queue while
+	// the list was being read.
 	WaitingSince time.Time
 	// Mark is whatever [Conn.Died] must know of the moment when this was seen.
 	Mark int64

@@ -93,7 +93,7 @@ type lockRow struct {
 	mode                 string
 	pid                  sql.NullInt64 // null for a prepared transaction
 	application, address sql.NullString
-	waitStart            sql.NullFloat64 // in seconds; null for a holder
+	waitStart            sql.NullFloat64 // in seconds; null for a holder, and zero for a wait that has ended
 	waitedMillis         sql.NullInt64
 }
 
@@ -109,7 +109,7 @@ func (r *lockRow) entry() backend.Entry {
 	if r.mode == "ShareLock" {
 		e.Mode = backend.Shared
 	}
-	if !e.Granted {
+	if r.waitStart.Float64 != 0 {
 		e.WaitingSince = time.UnixMicro(int64(math.Round(r.waitStart.Float64*1e6)) - r.waitedMillis.Int64*1000)
 	}
 	return e

@@ -46,9 +46,11 @@ func onKeysSQL(ks []keys.Key) string {
 
 var (
 	// entryColumnsSQL fills a lockRow. A sliced wait tells of its earlier slices
-	// in a comment, where the role may read the waiter's statement.
+	// in a comment, where the role may read the waiter's statement. Sessions are
+	// read after locks, so that statement may have ended: then it has no time.
 	entryColumnsSQL = qualify(`classid, objid, objsubid, mode, l.pid, application_name, client_addr,
-	CASE WHEN NOT granted THEN extract(epoch FROM coalesce(waitstart, @clock_timestamp())) END,
+	CASE WHEN granted THEN NULL WHEN a.pid IS NULL OR query_start @> coalesce(waitstart, @statement_timestamp()) THEN '0'
+		ELSE extract(epoch FROM coalesce(waitstart, @clock_timestamp())) END,
 	CASE WHEN NOT granted THEN @substring(query, '/[*] lockkit waited ([0-9]{1,12}) ms') END`)
 	locksAndSessionsSQL = qualify(`@pg_lock_status() AS l LEFT JOIN @pg_stat_get_activity(NULL) AS a ON a.pid @= l.pid`)
 

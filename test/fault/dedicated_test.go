@@ -3,6 +3,7 @@ package fault
 import (
 	"context"
 	"database/sql"
+	"errors"
 	"fmt"
 	"os"
 	"testing"
@@ -107,5 +108,30 @@ func TestInspectKeepsAWaitsAgeAcrossSlices(t *testing.T) {
 		}
 		s.wantKept(h)
 		s.wantKept(s.granted(w, 0))
+	})
+}
+
+// The server lists locks first and sessions afterwards, and a slice can end in between.
+func TestInspectKeepsAWaitsAgeAtTheEndOfASlice(t *testing.T) {
+	onEachDriver(t, func(s *site) {
+		const age = time.Hour
+		c := s.client(s.dsn)
+		s.take(c, viaLock, key(contested))
+		conn := s.connect(sqlbackend.New(s.open(s.dsn)))
+		s.repeat(func() error {
+			_, err := conn.Wait(exclusive(contested)[0], time.Millisecond, age)
+			return errors.Join(err, conn.Renew())
+		})
+		sightings := 0
+		s.eventually("many sightings of the waiter", func() bool {
+			for range 100 {
+				for _, e := range s.inspect(c, key(contested))[1:] {
+					if sightings++; time.Since(e.WaitingSince) < age/2 {
+						s.Fatalf("sighting %d dates the wait from %v, want %v ago", sightings, e.WaitingSince, age)
+					}
+				}
+			}
+			return sightings >= 500
+		})
 	})
 }
