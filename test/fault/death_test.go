@@ -128,7 +128,6 @@ var holderKinds = map[string]holderKind{
 }
 
 func TestDiedTellsDeathsFromReleases(t *testing.T) {
-	t.Parallel()
 	const strangers = `CREATE ROLE holder LOGIN PASSWORD 'pw'; CREATE ROLE successor LOGIN PASSWORD 'pw'`
 	as := func(dsn, role string) string {
 		return testenv.WithParam(testenv.WithParam(dsn, "user", role), "password", "pw")

@@ -15,7 +15,6 @@ import (
 )
 
 func TestFloodOfLocksStopsShortOfTheServersTable(t *testing.T) {
-	t.Parallel()
 	const (
 		asked     = 100_000
 		lockTable = 64 * 100 // PostgreSQL's defaults

@@ -63,7 +63,6 @@ func TestOccasionalCallLeavesNothingPinned(t *testing.T) {
 }
 
 func TestStreamOfCallsKeepsItsConnectionOnlyWhileItLasts(t *testing.T) {
-	t.Parallel()
 	onEachDriver(t, func(s *site) {
 		c := s.client(s.dsn)
 		s.eventually("a connection to stay pinned between calls", func() bool {
