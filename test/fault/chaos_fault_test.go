@@ -6,6 +6,8 @@ import (
 	"slices"
 	"syscall"
 	"time"
+
+	"github.com/lockkit/lockkit/test/testenv"
 )
 
 // A fault returns when it is over, with its effect and whom it struck. It draws
@@ -89,17 +91,13 @@ func (v *victim) freeze(d time.Duration) blow {
 
 // failOver promotes a new standby and moves every route to it, straggler (unless nil) too late.
 func (c *chaos) failOver(e effect, straggler *route) blow {
-	const (
-		// longAfter is when a move leaves the old holders too little of the new primary's pause.
-		longAfter = chaosLease / 2
-		// bothUp outlasts the pause, which the server's clock may lengthen by a second.
-		bothUp = chaosLease*3/2 + time.Second
-	)
+	// bothUp outlasts the pause, which the server's clock may lengthen by a second.
+	const bothUp = chaosLease*3/2 + time.Second
 	old, standby := c.postgres, c.streamingStandby(c.postgres)
 	time.Sleep(chaosLease / 2) // for every Locker to have counted the standby
 	routes := slices.DeleteFunc(slices.Clone(c.routes), func(r *route) bool { return r == straggler })
 
-	var late victims
+	arrivals := make(map[*route]<-chan moment)
 	b := during(e, everyone, func() {
 		if e == silentFailover {
 			for _, r := range routes {
@@ -107,24 +105,35 @@ func (c *chaos) failOver(e effect, straggler *route) blow {
 				defer r.wire.Restore()
 			}
 		}
-		began := time.Now()
 		standby.Promote()
-		move := func(r *route) {
-			if c.move(r, standby.DSN(), e == silentFailover); time.Since(began) > longAfter {
-				late |= c.on(r)
-			}
-		}
 		for _, r := range routes {
-			move(r)
+			c.move(r, standby.DSN(), e == silentFailover)
+			arrivals[r] = c.firstAnswer(r, bothUp)
 		}
 		if time.Sleep(bothUp); straggler != nil {
-			move(straggler)
+			c.move(straggler, standby.DSN(), false)
 			time.Sleep(chaosLease)
 		}
 		old.Remove()
 	})
 	c.server, c.postgres = standby, standby
 	c.follow(standby.DSN())
-	b.late = late
+	b.late, b.moved = c.on(straggler), make(map[victims]moment)
+	for r, arrival := range arrivals {
+		b.moved[c.on(r)] = receive(c.site, "an answer from the new primary", arrival, testenv.Timeout)
+	}
 	return b
+}
+
+// firstAnswer tells when a plain client's new connection is first served through
+// r. On a busy machine a pooler takes most of a lease to follow its reload.
+func (c *chaos) firstAnswer(r *route, limit time.Duration) <-chan moment {
+	db := c.open(r.dsn)
+	return async(func() moment {
+		defer db.Close()
+		for began := time.Now(); db.Ping() != nil && time.Since(began) < limit; {
+			time.Sleep(10 * time.Millisecond)
+		}
+		return thisMoment()
+	})
 }

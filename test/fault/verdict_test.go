@@ -49,6 +49,27 @@ type blow struct {
 	struck   victims
 	// late are those whose address moved long after the promotion.
 	late victims
+	// moved is when the address of each group of the others first led to the new primary.
+	moved map[victims]moment
+}
+
+// lagsAt reports whether the new primary's pause had ended by t, though the
+// victim's address had moved less than a lease before.
+func (b blow) lagsAt(t moment, victim uint8) bool {
+	for group, moved := range b.moved {
+		if group.include(victim) {
+			return b.from+chaosLease <= t && t < moved+chaosLease
+		}
+	}
+	return false
+}
+
+// allowance is how long a holder may take to stop once it is told, and the pause that gives it that time.
+func (b blow) allowance() (allowed, pause time.Duration) {
+	if b.effect == silentFailover || b.effect == switchover {
+		return chaosLease - chaosTrust, chaosLease
+	}
+	return timeAllowed, defaultGrace
 }
 
 // overlapKind is one of the ways in which two holders can still meet.
@@ -59,7 +80,7 @@ const (
 	notYetSeen overlapKind = "a call that had not yet seen the holder"
 	// Only session-level calls look at the holder, and only they pause.
 	neverLooks   overlapKind = "a DoTx or DoConn, which never sees the holder"
-	slowToStop   overlapKind = "work that took longer than the grace to stop"
+	slowToStop   overlapKind = "work that took too long to stop"
 	twoPrimaries overlapKind = "two primaries at once"
 )
 
@@ -142,7 +163,9 @@ func (e evidence) classify(earlier, later span) overlapKind {
 // one of the two had no way of leaving the old one.
 func (e evidence) splitBetween(earlier, later span) bool {
 	return slices.ContainsFunc(e.blows, func(b blow) bool {
-		stays := func(s span) bool { return s.OnConnection || b.late.include(s.Victim) }
+		stays := func(s span) bool {
+			return s.OnConnection || b.late.include(s.Victim) || b.lagsAt(later.Began, s.Victim)
+		}
 		return b.effect == switchover && b.from < later.Began && later.Began < b.to && (stays(earlier) || stays(later))
 	})
 }
@@ -165,13 +188,13 @@ func (e evidence) explain(stale, next span) overlapKind {
 		if b.effect != sudden {
 			died = stale.Told
 		}
-		switch {
+		switch allowed, pause := b.allowance(); {
 		case next.Began < b.from:
 		case next.OnConnection && (forewarned || b.effect == sudden || b.effect == silentFailover):
 			return neverLooks
 		case !next.saw(stale, died) && (forewarned || b.effect == sudden):
 			return notYetSeen
-		case forewarned && stale.slow() && next.Began >= b.from+defaultGrace:
+		case forewarned && stale.Ended-stale.Told > allowed && next.Began >= b.from+pause:
 			return slowToStop
 		}
 	}
@@ -237,11 +260,17 @@ func TestJudgeAcceptsOnlyOverlapsThatTheEvidenceExplains(t *testing.T) {
 		silence    = after(gradual, 1, 0, 4000*ms)
 		promptMove = after(switchover, everyone, 0, 5000*ms)
 		lateMove   = after(switchover, everyone, 1, 5000*ms)
+		movedAt    = func(moved moment) evidence {
+			e := after(switchover, everyone, 0, 5000*ms)
+			e.blows[0].moved = map[victims]moment{everyone: moved}
+			return e
+		}
 
 		try       = with(hasty, func(s *span) { s.Called, s.Waiting = 2008*ms, 0 })
 		inTx      = with(hasty, func(s *span) { s.OnConnection = true })
 		confirmed = with(holder, func(s *span) { s.Told, s.Confirmed = 0, true })
 		stubborn  = with(holder, func(s *span) { s.Ended = 3500 * ms })
+		lingering = with(holder, func(s *span) { s.Told, s.Ended = 2700*ms, 3100*ms })
 		thawed    = with(holder, func(s *span) { s.Told, s.Ended = 4001*ms, 4020*ms })
 		killed    = with(holder, func(s *span) { s.Told, s.Ended = 0, 0 })
 		reader    = func(s *span) { s.Shared = true }
@@ -255,46 +284,51 @@ func TestJudgeAcceptsOnlyOverlapsThatTheEvidenceExplains(t *testing.T) {
 		a, b span
 		want overlapKind
 	}{
-		"holders in turn":                     {kill, holder, patient, fine},
-		"readers together":                    {evidence{}, with(confirmed, reader), with(hasty, reader), fine},
-		"other keys":                          {evidence{}, confirmed, with(hasty, func(s *span) { s.Key = 1 }), fine},
-		"a reader in a write":                 {evidence{}, confirmed, with(hasty, reader), wrong},
-		"a write in a read":                   {evidence{}, with(confirmed, reader), hasty, wrong},
-		"two confirmed holders":               {kill, confirmed, try, wrong},
-		"a try after a kill":                  {kill, holder, try, notYetSeen},
-		"a wait that began after a kill":      {kill, holder, with(hasty, func(s *span) { s.Waiting = 2002 * ms }), notYetSeen},
-		"a wait behind an earlier holder":     {kill, holder, with(hasty, func(s *span) { s.Called, s.Waiting = 500*ms, 510*ms }), notYetSeen},
-		"a try with no fault":                 {evidence{}, holder, try, wrong},
-		"a try after a fault elsewhere":       {after(sudden, 2, 0, 2005*ms), holder, try, wrong},
-		"a try before the fault":              {kill, holder, with(try, func(s *span) { s.Began = 1900 * ms }), wrong},
-		"a holder that is told too late":      {kill, thawed, try, wrong},
-		"a try before a silence is noticed":   {silence, holder, try, wrong},
-		"a waiter that does not pause":        {kill, holder, hasty, wrong},
-		"a transaction after a kill":          {kill, holder, inTx, neverLooks},
-		"a transaction during a silence":      {silence, holder, inTx, wrong},
-		"slow work":                           {kill, stubborn, patient, slowToStop},
-		"slow work and no pause":              {kill, stubborn, hasty, wrong},
-		"slow work and half a pause":          {kill, stubborn, with(patient, func(s *span) { s.Began = 2500 * ms }), wrong},
-		"quick work that was told late":       {silence, with(holder, func(s *span) { s.Told, s.Ended = 3000*ms, 3015*ms }), patient, wrong},
-		"a frozen holder":                     {stalled(0, 2000*ms, 4000*ms), thawed, patient, frozen},
-		"one frozen before its callback":      {stalled(0, 995*ms, 3012*ms), with(thawed, func(s *span) { s.Began, s.Told, s.Ended = 3013*ms, 0, 3014*ms }), patient, frozen},
-		"slow work that is told as it thaws":  {stalled(0, 2000*ms, 4002*ms), with(thawed, func(s *span) { s.Ended = 5300 * ms }), patient, frozen},
-		"a frozen successor":                  {stalled(1, 2000*ms, 4000*ms), thawed, patient, wrong},
-		"a stall too short to explain it":     {stalled(0, 2900*ms, 3100*ms), thawed, patient, wrong},
-		"a stall long before":                 {stalled(0, 500*ms, 1900*ms), thawed, patient, wrong},
-		"a late move":                         {lateMove, confirmed, try, twoPrimaries},
-		"a prompt move":                       {promptMove, confirmed, try, wrong},
-		"no pause after a promotion":          {promptMove, holder, try, wrong},
-		"a transaction on the old primary":    {promptMove, with(confirmed, func(s *span) { s.OnConnection = true }), try, twoPrimaries},
-		"a late move that is over":            {after(switchover, everyone, 1, 2005*ms), confirmed, try, wrong},
-		"a holder that was killed first":      {after(fatal, 1, 0, 2005*ms), killed, hasty, fine},
-		"a holder that was killed afterwards": {after(fatal, 1, 0, 2005*ms), killed, with(try, func(s *span) { s.Began = 1900 * ms }), wrong},
-		"a holder that never ends":            {evidence{}, killed, patient, wrong},
-		"a Guard between two primaries":       {promptMove, holder, with(patient, misplaced), fine},
-		"a Guard refused for nothing":         {kill, holder, with(patient, misplaced), wrong},
-		"a token that rises":                  {kill, with(holder, token(1)), with(patient, token(2)), fine},
-		"a token that repeats":                {promptMove, with(holder, token(2)), with(patient, token(2)), wrong},
-		"a token from the other primary":      {lateMove, with(holder, token(2)), with(patient, token(1)), fine},
+		"holders in turn":                       {kill, holder, patient, fine},
+		"readers together":                      {evidence{}, with(confirmed, reader), with(hasty, reader), fine},
+		"other keys":                            {evidence{}, confirmed, with(hasty, func(s *span) { s.Key = 1 }), fine},
+		"a reader in a write":                   {evidence{}, confirmed, with(hasty, reader), wrong},
+		"a write in a read":                     {evidence{}, with(confirmed, reader), hasty, wrong},
+		"two confirmed holders":                 {kill, confirmed, try, wrong},
+		"a try after a kill":                    {kill, holder, try, notYetSeen},
+		"a wait that began after a kill":        {kill, holder, with(hasty, func(s *span) { s.Waiting = 2002 * ms }), notYetSeen},
+		"a wait behind an earlier holder":       {kill, holder, with(hasty, func(s *span) { s.Called, s.Waiting = 500*ms, 510*ms }), notYetSeen},
+		"a try with no fault":                   {evidence{}, holder, try, wrong},
+		"a try after a fault elsewhere":         {after(sudden, 2, 0, 2005*ms), holder, try, wrong},
+		"a try before the fault":                {kill, holder, with(try, func(s *span) { s.Began = 1900 * ms }), wrong},
+		"a holder that is told too late":        {kill, thawed, try, wrong},
+		"a try before a silence is noticed":     {silence, holder, try, wrong},
+		"a waiter that does not pause":          {kill, holder, hasty, wrong},
+		"a transaction after a kill":            {kill, holder, inTx, neverLooks},
+		"a transaction during a silence":        {silence, holder, inTx, wrong},
+		"slow work":                             {kill, stubborn, patient, slowToStop},
+		"slow work and no pause":                {kill, stubborn, hasty, wrong},
+		"slow work and half a pause":            {kill, stubborn, with(patient, func(s *span) { s.Began = 2500 * ms }), wrong},
+		"quick work that was told late":         {silence, with(holder, func(s *span) { s.Told, s.Ended = 3000*ms, 3015*ms }), patient, wrong},
+		"a frozen holder":                       {stalled(0, 2000*ms, 4000*ms), thawed, patient, frozen},
+		"one frozen before its callback":        {stalled(0, 995*ms, 3012*ms), with(thawed, func(s *span) { s.Began, s.Told, s.Ended = 3013*ms, 0, 3014*ms }), patient, frozen},
+		"slow work that is told as it thaws":    {stalled(0, 2000*ms, 4002*ms), with(thawed, func(s *span) { s.Ended = 5300 * ms }), patient, frozen},
+		"a frozen successor":                    {stalled(1, 2000*ms, 4000*ms), thawed, patient, wrong},
+		"a stall too short to explain it":       {stalled(0, 2900*ms, 3100*ms), thawed, patient, wrong},
+		"a stall long before":                   {stalled(0, 500*ms, 1900*ms), thawed, patient, wrong},
+		"a late move":                           {lateMove, confirmed, try, twoPrimaries},
+		"a prompt move":                         {promptMove, confirmed, try, wrong},
+		"a move that lags":                      {movedAt(2600 * ms), thawed, patient, twoPrimaries},
+		"a move that lags, and no pause":        {movedAt(2600 * ms), thawed, hasty, wrong},
+		"a move that goes unseen for a lease":   {movedAt(2005 * ms), thawed, patient, wrong},
+		"work that outlasts a fifth of a lease": {movedAt(2005 * ms), lingering, patient, slowToStop},
+		"the same work within the grace":        {after(sudden, everyone, 0, 2005*ms), lingering, patient, wrong},
+		"no pause after a promotion":            {promptMove, holder, try, wrong},
+		"a transaction on the old primary":      {promptMove, with(confirmed, func(s *span) { s.OnConnection = true }), try, twoPrimaries},
+		"a late move that is over":              {after(switchover, everyone, 1, 2005*ms), confirmed, try, wrong},
+		"a holder that was killed first":        {after(fatal, 1, 0, 2005*ms), killed, hasty, fine},
+		"a holder that was killed afterwards":   {after(fatal, 1, 0, 2005*ms), killed, with(try, func(s *span) { s.Began = 1900 * ms }), wrong},
+		"a holder that never ends":              {evidence{}, killed, patient, wrong},
+		"a Guard between two primaries":         {promptMove, holder, with(patient, misplaced), fine},
+		"a Guard refused for nothing":           {kill, holder, with(patient, misplaced), wrong},
+		"a token that rises":                    {kill, with(holder, token(1)), with(patient, token(2)), fine},
+		"a token that repeats":                  {promptMove, with(holder, token(2)), with(patient, token(2)), wrong},
+		"a token from the other primary":        {lateMove, with(holder, token(2)), with(patient, token(1)), fine},
 	} {
 		v := c.judge([]span{c.b, c.a})
 		got := slices.Collect(maps.Keys(v.overlaps))
