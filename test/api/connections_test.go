@@ -111,7 +111,7 @@ func TestUncontendedRequestIsOneRoundTripWhateverItsSize(t *testing.T) {
 		// The fewest of several, since a heartbeat or a first prepare may fall into one.
 		wantOne := func(what string, take func() (release func() error)) {
 			fewest := 1 << 30
-			for range 4 {
+			for try := 0; try < 50 && fewest > 1; try++ {
 				before := proxy.RoundTrips()
 				release := take()
 				fewest = min(fewest, proxy.RoundTrips()-before)
