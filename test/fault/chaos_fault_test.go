@@ -93,7 +93,7 @@ func (v *victim) freeze(d time.Duration) blow {
 func (c *chaos) failOver(e effect, straggler *route) blow {
 	// bothUp outlasts the pause, which the server's clock may lengthen by a second.
 	const bothUp = chaosLease*3/2 + time.Second
-	old, standby := c.postgres, c.streamingStandby(c.postgres)
+	old, standby := c.postgres, c.postgres.StartStandby(c.T)
 	time.Sleep(chaosLease / 2) // for every Locker to have counted the standby
 	routes := slices.DeleteFunc(slices.Clone(c.routes), func(r *route) bool { return r == straggler })
 

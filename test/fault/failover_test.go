@@ -38,7 +38,7 @@ func acrossAFailover(t *testing.T, silent bool, cases ...failoverCase) {
 	for i := range len(cases) * len(testenv.Drivers) {
 		operator.exec(operator.admin, fmt.Sprint("CREATE DATABASE case_", i))
 	}
-	standby := operator.streamingStandby(primary)
+	standby := primary.StartStandby(t)
 
 	var ready, running sync.WaitGroup
 	defer running.Wait()
@@ -74,15 +74,6 @@ func acrossAFailover(t *testing.T, silent bool, cases ...failoverCase) {
 	ready.Wait()
 	promoted = time.Now()
 	standby.Promote()
-}
-
-func (s *site) streamingStandby(primary *testenv.Server) *testenv.Server {
-	s.Helper()
-	standby := primary.StartReplica(s.T)
-	s.eventually("the standby to stream", func() bool {
-		return ask[bool](s, `SELECT count(*) = 1 AND bool_and(state = 'streaming') FROM pg_stat_replication`)
-	})
-	return standby
 }
 
 // follow moves the operator to another server.

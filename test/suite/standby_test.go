@@ -23,7 +23,7 @@ func runWithStandbys(t *testing.T, driver string) {
 			return postgresFixture(shared)
 		}
 		primary := testenv.StartServer(t)
-		standby, address := primary.StartReplica(t), testenv.StartProxy(t, primary.DSN())
+		standby, address := primary.StartStandby(t), testenv.StartProxy(t, primary.DSN())
 		f := postgresFixture(openPool(t, driver, address.DSN()))
 		f.Failover = func() error {
 			standby.Promote()

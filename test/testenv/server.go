@@ -31,6 +31,18 @@ func (s *Server) StartReplica(tb testing.TB) *Server {
 	return &Server{startServer(tb, s.server.Replica, s.settings)}
 }
 
+// StartStandby is StartReplica that returns once s streams to it, its only
+// standby. Promoted any sooner, it would give s no sign of a failover.
+func (s *Server) StartStandby(tb testing.TB) *Server {
+	tb.Helper()
+	standby := s.StartReplica(tb)
+	Eventually(tb, "the standby to stream", func() bool {
+		return execOnce("postgres", s.DSN(),
+			"DO $$BEGIN ASSERT (SELECT count(*) = 1 AND bool_and(state = 'streaming') FROM pg_stat_replication); END$$") == nil
+	})
+	return standby
+}
+
 // Promote makes a replica a primary, and returns when it is writable. The old
 // primary is left as it is.
 func (s *Server) Promote() {
