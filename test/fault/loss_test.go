@@ -76,9 +76,7 @@ func TestDeadConnectionsInThePoolFailNoCall(t *testing.T) {
 		for name := range (client{}).calls(key(contested)) {
 			c := s.client(s.dsn)
 			c.db.SetMaxIdleConns(idle)
-			for _, conn := range s.borrow(c.db, idle) {
-				s.must(conn.Close())
-			}
+			s.fillPool(c.db, idle)
 			s.terminateAll()
 			if err := c.calls(key(contested))[name](s.Context()); err != nil {
 				s.Errorf("%s: %v", name, err)
@@ -86,6 +84,14 @@ func TestDeadConnectionsInThePoolFailNoCall(t *testing.T) {
 			s.must(c.Close())
 		}
 	})
+}
+
+// fillPool leaves n connections idle in db, if it may keep that many.
+func (s *site) fillPool(db *sql.DB, n int) {
+	s.Helper()
+	for _, conn := range s.borrow(db, n) {
+		s.must(conn.Close())
+	}
 }
 
 // borrow takes n distinct connections from db.

@@ -95,9 +95,7 @@ func TestPrimaryFollowsAMovedAddress(t *testing.T) {
 	}
 	behind := s.openPgxpool(proxy.DSN())
 	follow("pgxpool", behind, 0)
-	for _, conn := range s.borrow(behind, 3) {
-		s.must(conn.Close())
-	}
+	s.fillPool(behind, 3)
 	// This one makes only short calls, and so sends no heartbeat.
 	occasional := sqlbackend.New(s.open(dsn))
 	s.must(s.connect(occasional).Close())

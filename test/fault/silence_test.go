@@ -105,9 +105,7 @@ func TestCallsReturnWithTheirContextOnASilentNetwork(t *testing.T) {
 			calls["Lead"] = c.leadCall(key(contested))
 			if connected {
 				c.db.SetMaxIdleConns(len(calls))
-				for _, conn := range s.borrow(c.db, len(calls)) {
-					s.must(conn.Close())
-				}
+				s.fillPool(c.db, len(calls))
 				s.wantWorking(c, viaLock)
 			}
 			proxy.Silence()

@@ -162,9 +162,7 @@ func TestWaiterCancelsNoStatementOnThePool(t *testing.T) {
 		h := s.take(s.client(s.dsn), viaLock, key(contested))
 		proxy := s.proxy(s.dsn)
 		c := s.client(proxy.DSN())
-		for _, conn := range s.borrow(c.db, poolSize) {
-			s.must(conn.Close())
-		}
+		s.fillPool(c.db, poolSize)
 		sent := proxy.SilenceAfter(testenv.Containing("waitstart"))
 		w := s.start(s.Context(), c, viaDoTx, key(contested))
 		s.awaitSent("the look at the key", sent, w)

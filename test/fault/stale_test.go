@@ -15,9 +15,7 @@ func TestDeadConnectionsInThePoolFailNoDoConnOrDoTx(t *testing.T) {
 		}
 		// The second time, the check for a pooler is not repeated.
 		for _, call := range []call{doConn, doConn, c.txCall(key(contested))} {
-			for _, conn := range s.borrow(c.db, 4) {
-				s.must(conn.Close())
-			}
+			s.fillPool(c.db, 4)
 			s.terminateAll()
 			s.must(call(s.Context()))
 		}
