@@ -7,8 +7,8 @@ import (
 	"github.com/lockkit/lockkit/test/testenv"
 )
 
+// Other tests return databases too, so this one is not parallel.
 func TestBorrowedDatabaseIsReusedWithoutItsSessions(t *testing.T) {
-	t.Parallel()
 	var (
 		first string
 		db    *sql.DB
